@@ -1,0 +1,1 @@
+//! One executable image: finding it, its symbols, lines, unwind rules and instructions.

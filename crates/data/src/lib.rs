@@ -1,0 +1,1 @@
+//! The perf.data format, read and written.

@@ -1,0 +1,3 @@
+//! The command line of perfx.
+
+fn main() {}
