@@ -1,1 +1,11 @@
 //! One executable image: finding it, its symbols, lines, unwind rules and instructions.
+
+mod address;
+mod build_id;
+mod elf;
+mod file;
+mod inflate;
+
+pub use address::{ElfAddress, FileOffset};
+pub use build_id::BuildId;
+pub use elf::{Arch, ElfError, ElfFile, Section, Segment};

@@ -1,0 +1,59 @@
+//! Opening files whose paths come from a recording, and may name anything.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::ops::Deref;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+/// Opens a regular file. A FIFO would block, and merely opening a device can have effects.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    let check = |metadata: std::fs::Metadata| match metadata.is_file() {
+        true => Ok(()),
+        false => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
+    };
+    check(path.metadata()?)?;
+    let mut options = OpenOptions::new();
+    // The path may be replaced between the check and the opening.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK | libc::O_NOCTTY);
+    let file = options.read(true).open(path)?;
+    check(file.metadata()?)?;
+    Ok(file)
+}
+
+/// The content of a file, or bytes that never were one.
+pub(crate) enum Bytes {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+impl Bytes {
+    pub(crate) fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: the mapping is only read, and every access is checked against its length, so a writer elsewhere
+        // can spoil what we parse but cannot make us read outside it.
+        unsafe { Mmap::map(file) }.map(Self::Mapped)
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Owned(bytes) => bytes,
+        }
+    }
+}
+
+/// `len` bytes from `offset` on, if all are there.
+pub(crate) fn slice(bytes: &[u8], offset: u64, len: u64) -> Option<&[u8]> {
+    bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(len).ok()?)
+}
+
+/// What comes before the first NUL; all of it if there is none.
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
