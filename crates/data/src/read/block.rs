@@ -1,0 +1,175 @@
+//! A run of whole records: the unit of work that threads share out.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::source::Storage;
+use crate::attr::SampleType;
+use crate::{Error, EventId, Header, Malformed, Record, RecordType, Sample};
+
+/// A record's place in time: its timestamp, or its position where the recording lacks timestamps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment(pub u64);
+
+impl Moment {
+    /// Later than every record.
+    pub const END: Self = Self(u64::MAX);
+
+    /// Recorders give the records that they make up a time of 0 or of all ones; both apply from the start.
+    #[inline]
+    pub(super) fn of(timed: bool, time: u64, position: u64) -> Self {
+        Self(if !timed {
+            position
+        } else if time == u64::MAX {
+            0
+        } else {
+            time
+        })
+    }
+}
+
+/// Where some bytes came from.
+#[derive(Clone)]
+pub(super) struct Origin {
+    pub path: Arc<Path>,
+    pub offset: u64,
+    /// Whether they were inflated from the record at `offset`.
+    pub inflated: bool,
+}
+
+impl Origin {
+    pub fn plus(&self, distance: usize) -> Self {
+        Self { offset: self.offset + if self.inflated { 0 } else { distance as u64 }, ..self.clone() }
+    }
+
+    pub fn damaged(&self, cause: Malformed) -> Error {
+        Error::Damaged { path: self.path.to_path_buf(), offset: self.offset, cause }
+    }
+}
+
+/// How much one counter grew between the sample at `offset` and the one before.
+pub(super) struct Growth {
+    pub offset: u32,
+    pub event: EventId,
+    pub period: u64,
+}
+
+/// What the framer learns about a block.
+#[derive(Default)]
+pub(super) struct Index {
+    /// The offsets of the records that are not samples.
+    pub others: Vec<u32>,
+    /// In the order of their samples.
+    pub growths: Vec<Growth>,
+    pub samples: usize,
+    pub latest: Moment,
+}
+
+/// A run of whole records. An offset names one of them.
+pub struct Block {
+    pub(super) storage: Arc<Storage>,
+    pub(super) range: Range<usize>,
+    pub(super) header: Arc<Header>,
+    pub(super) origin: Origin,
+    pub(super) position: u64,
+    pub(super) stored_size: u64,
+    pub(super) index: Index,
+}
+
+impl Block {
+    /// The records' bytes.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage.bytes()[self.range.clone()]
+    }
+
+    /// The header that describes these records.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// How many bytes of the input the block accounts for.
+    pub fn stored_size(&self) -> u64 {
+        self.stored_size
+    }
+
+    /// How many of its records are samples.
+    pub fn sample_count(&self) -> usize {
+        self.index.samples
+    }
+
+    /// The moment of its newest record.
+    pub fn latest(&self) -> Moment {
+        self.index.latest
+    }
+
+    /// Every record, with its offset.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
+        let bytes = self.bytes();
+        let mut next = 0;
+        Record::all(bytes, self.header.order).map(move |record| {
+            let offset = next;
+            next += record.bytes.len();
+            prefetch(bytes, next);
+            (offset as u32, record)
+        })
+    }
+
+    /// The records that are not samples, with their offsets.
+    pub fn other_records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
+        self.index.others.iter().filter_map(|&offset| Some((offset, self.record_at(offset)?)))
+    }
+
+    /// The record at an offset that this block gave out.
+    #[inline]
+    pub fn record_at(&self, offset: u32) -> Option<Record<'_>> {
+        Record::first(self.bytes().get(offset as usize..)?, self.header.order).ok()
+    }
+
+    /// One of this block's records as a sample, unless it is something else or of an unknown event.
+    #[inline]
+    pub fn sample<'a>(&'a self, record: Record<'a>) -> Option<Sample<'a>> {
+        // The framer has refused the samples that are too short.
+        if record.kind == RecordType::SAMPLE { self.header.sample(record).ok()? } else { None }
+    }
+
+    /// The moment of the record at `offset`, which has this time.
+    #[inline]
+    pub fn moment(&self, offset: u32, time: Option<u64>) -> Moment {
+        Moment::of(self.header.is_timed(), time.unwrap_or(0), self.position + u64::from(offset))
+    }
+
+    /// The events that the sample at `offset` counts for, each with its period.
+    ///
+    /// That is its own event, unless it carries readings: then it is each counter that has grown since it was last read.
+    #[inline]
+    pub fn periods(&self, offset: u32, sample: &Sample) -> impl Iterator<Item = (EventId, u64)> {
+        let (own, growths) = match sample.attr.sample_type.contains(SampleType::READ) {
+            false => (Some((sample.event, sample.period())), &[][..]),
+            true => (None, &self.index.growths[self.index.growths.partition_point(|growth| growth.offset < offset)..]),
+        };
+        let growths = growths.iter().take_while(move |growth| growth.offset == offset);
+        own.into_iter().chain(growths.map(|growth| (growth.event, growth.period)))
+    }
+
+    /// The error for a fault in the record at `offset`.
+    pub fn damaged(&self, offset: u32, cause: Malformed) -> Error {
+        self.origin.plus(offset as usize).damaged(cause)
+    }
+}
+
+/// Each record's size says where the next one is, so without this hint a walk waits for memory at every record.
+#[inline(always)]
+pub(super) fn prefetch(bytes: &[u8], position: usize) {
+    const AHEAD: usize = 4096;
+    for line in 0..3 {
+        let _address = bytes.as_ptr().wrapping_add(position + AHEAD + 64 * line);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch reads nothing and cannot fault, whatever the address; every x86-64 has it.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+}

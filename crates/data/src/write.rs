@@ -1,0 +1,220 @@
+//! Writes a recording, as a file or for a pipe.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+
+use zstd::stream::raw::{Encoder, InBuffer, Operation, OutBuffer};
+
+use crate::features::{self, Compression, Features};
+use crate::header::UPDATE_NAME;
+use crate::read::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
+use crate::record::{HEADER_SIZE, write_record};
+use crate::wire::{Wire, Words, write_padded};
+use crate::{Header, RecordType};
+
+/// The largest body that a record can have.
+const LARGEST_BODY: usize = 0xfff8 - HEADER_SIZE;
+/// The most bytes that are compressed between two flushes. Readers size their buffer by it.
+const LARGEST_PIECE: usize = 1 << 20;
+
+enum Output {
+    File(File),
+    Pipe(Box<dyn Write + Send>),
+}
+
+/// Writes a header, then records as they come. Nothing is held back, so a killed writer loses no record.
+pub struct Writer {
+    output: Output,
+    compressor: Option<Compressor>,
+    /// The bytes before the records, as they were first written.
+    preamble: Vec<u8>,
+    data_size: u64,
+}
+
+impl Writer {
+    /// Starts a recording in an empty file. Until [`Self::finish`], it reads as one that was never finished.
+    pub fn file(file: File, header: &Header, zstd_level: Option<i32>) -> io::Result<Self> {
+        Self::start(Output::File(file), file_preamble(header), zstd_level)
+    }
+
+    /// Starts a recording that needs no seeking, in which the whole header comes first.
+    pub fn pipe(pipe: impl Write + Send + 'static, header: &Header, zstd_level: Option<i32>) -> io::Result<Self> {
+        let features = with_compression(header.features_to_write(), zstd_level.map(|level| (level, 0)));
+        Self::start(Output::Pipe(Box::new(pipe)), pipe_preamble(header, &features)?, zstd_level)
+    }
+
+    fn start(mut output: Output, preamble: Vec<u8>, zstd_level: Option<i32>) -> io::Result<Self> {
+        output.writer().write_all(&preamble)?;
+        Ok(Self { output, compressor: zstd_level.map(Compressor::new).transpose()?, preamble, data_size: 0 })
+    }
+
+    /// Appends the kernel's records, compressed if that was asked for. A record may be split over two calls.
+    pub fn write_records(&mut self, records: &[u8]) -> io::Result<()> {
+        let Some(compressor) = &mut self.compressor else { return self.write_plain(records) };
+        for piece in records.chunks(LARGEST_PIECE) {
+            let compressed = compressor.compress(piece)?;
+            self.output.writer().write_all(compressed)?;
+            self.data_size += compressed.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Appends whole records that are never compressed.
+    pub fn write_plain(&mut self, records: &[u8]) -> io::Result<()> {
+        self.output.writer().write_all(records)?;
+        self.data_size += records.len() as u64;
+        Ok(())
+    }
+
+    /// Appends a record without a body, such as [`RecordType::FINISHED_ROUND`].
+    pub fn write_marker(&mut self, kind: RecordType) -> io::Result<()> {
+        let mut record = Vec::new();
+        write_record(kind, 0, &mut record, |_| {});
+        self.write_plain(&record)?;
+        self.output.writer().flush()
+    }
+
+    /// How many bytes have been written.
+    pub fn size(&self) -> u64 {
+        self.preamble.len() as u64 + self.data_size
+    }
+
+    /// Ends the recording. A file gets the features that `header` has by now, behind its records.
+    pub fn finish(mut self, header: &Header) -> io::Result<()> {
+        if self.data_size == 0 {
+            // A size of zero is the sign of an unfinished file.
+            self.write_marker(RecordType::FINISHED_ROUND)?;
+        }
+        let compression = self.compressor.as_ref().map(|c| (c.level, (c.taken / self.data_size) as u32));
+        let features = with_compression(header.features_to_write(), compression);
+        let data_end = self.size();
+        let Output::File(file) = &mut self.output else { return self.output.writer().flush() };
+
+        let (mut sections, mut bitmap) = (Vec::new(), [0u64; 4]);
+        let mut offset = data_end + 16 * features.iter().count() as u64;
+        for (number, bytes) in features.iter() {
+            bitmap[number as usize / 64] |= 1 << (number % 64);
+            Words::from(&[offset, bytes.len() as u64][..]).write(&mut sections);
+            offset += bytes.len() as u64;
+        }
+        features.iter().for_each(|(_, bytes)| sections.extend(bytes));
+        // A write that failed half-way has left part of a record behind the data.
+        file.seek(SeekFrom::Start(data_end))?;
+        file.write_all(&sections)?;
+
+        self.preamble[48..56].copy_from_slice(&self.data_size.to_ne_bytes());
+        self.preamble[72..FILE_HEADER_SIZE].copy_from_slice(bytemuck::bytes_of(&bitmap));
+        file.rewind()?;
+        file.write_all(&self.preamble[..FILE_HEADER_SIZE])
+    }
+}
+
+impl Output {
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::File(file) => file,
+            Self::Pipe(pipe) => pipe,
+        }
+    }
+}
+
+fn with_compression(mut features: Features, level_and_ratio: Option<(i32, u32)>) -> Features {
+    features.remove(features::COMPRESSED);
+    if let Some((level, ratio)) = level_and_ratio {
+        let (level, largest_piece) = (level as u32, LARGEST_PIECE as u32);
+        features.set(features::COMPRESSED, &Compression { version: 0, method: 1, level, ratio, largest_piece });
+    }
+    features
+}
+
+/// The file header, the counters' ids, and the attributes that point at them.
+fn file_preamble(header: &Header) -> Vec<u8> {
+    let (mut ids, mut attrs) = (Vec::new(), Vec::new());
+    let attr_size = header.attr_size();
+    for event in header.events() {
+        event.attr().write(attr_size, &mut attrs);
+        [FILE_HEADER_SIZE + ids.len(), 8 * event.ids().len()].iter().for_each(|&n| (n as u64).write(&mut attrs));
+        Words::from(event.ids()).write(&mut ids);
+    }
+    let attrs_offset = FILE_HEADER_SIZE + ids.len();
+    let mut out = Vec::new();
+    MAGIC.write(&mut out);
+    for field in [FILE_HEADER_SIZE, attr_size + 16, attrs_offset, attrs.len(), attrs_offset + attrs.len()] {
+        (field as u64).write(&mut out);
+    }
+    out.resize(FILE_HEADER_SIZE, 0);
+    [out, ids, attrs].concat()
+}
+
+fn pipe_preamble(header: &Header, features: &Features) -> io::Result<Vec<u8>> {
+    let mut out = Vec::new();
+    Words::from(&[MAGIC, PIPE_HEADER_SIZE as u64][..]).write(&mut out);
+    let attr_size = header.attr_size();
+    for event in header.events() {
+        if attr_size + 8 * event.ids().len() > LARGEST_BODY {
+            return Err(io::Error::other("an event has more counters than a pipe can list; write to a file"));
+        }
+        write_record(RecordType::ATTR, 0, &mut out, |out| {
+            event.attr().write(attr_size, out);
+            Words::from(event.ids()).write(out);
+        });
+    }
+    for (number, bytes) in features.iter() {
+        if number == features::BUILD_ID.0 {
+            out.extend(bytes);
+        } else if number == features::TRACING_DATA.0 {
+            let size = bytes.len().next_multiple_of(8);
+            write_record(RecordType::TRACING_DATA, 0, &mut out, |out| (size as u32).write(out));
+            out.extend(bytes.iter().chain(&[0; 8]).take(size));
+        } else if 8 + bytes.len() <= LARGEST_BODY {
+            write_record(RecordType::FEATURE, 0, &mut out, |out| {
+                u64::from(number).write(out);
+                out.extend(bytes);
+            });
+        }
+    }
+    // The list of all events may have been too long for one record.
+    for event in header.events().iter().filter(|event| event.name.len() < LARGEST_BODY / 2) {
+        if let Some(&id) = event.ids().first() {
+            write_record(RecordType::EVENT_UPDATE, 0, &mut out, |out| {
+                Words::from(&[UPDATE_NAME, id][..]).write(out);
+                write_padded(event.name.as_bytes(), 8, out);
+            });
+        }
+    }
+    Ok(out)
+}
+
+/// One zstd stream for the whole recording, cut into `PERF_RECORD_COMPRESSED`, which every reader of zstd knows.
+struct Compressor {
+    encoder: Encoder<'static>,
+    level: i32,
+    taken: u64,
+    stream: Vec<u8>,
+    records: Vec<u8>,
+}
+
+impl Compressor {
+    fn new(level: i32) -> io::Result<Self> {
+        Ok(Self { encoder: Encoder::new(level)?, level, taken: 0, stream: Vec::new(), records: Vec::new() })
+    }
+
+    fn compress(&mut self, piece: &[u8]) -> io::Result<&[u8]> {
+        self.taken += piece.len() as u64;
+        self.stream.clear();
+        self.stream.reserve(2 * LARGEST_PIECE);
+        let (mut input, mut output) = (InBuffer::around(piece), OutBuffer::around(&mut self.stream));
+        while input.pos() < piece.len() {
+            self.encoder.run(&mut input, &mut output)?;
+        }
+        while self.encoder.flush(&mut output)? != 0 {}
+        self.records.clear();
+        for payload in self.stream.chunks(LARGEST_BODY) {
+            // Padding would become part of the stream, so these records alone are not aligned.
+            RecordType::COMPRESSED.0.write(&mut self.records);
+            [0, (HEADER_SIZE + payload.len()) as u16].iter().for_each(|field| field.write(&mut self.records));
+            self.records.extend(payload);
+        }
+        Ok(&self.records)
+    }
+}
