@@ -5,6 +5,8 @@ mod build_id;
 mod elf;
 mod file;
 mod inflate;
+mod live_code;
+pub mod unwind;
 
 pub use address::{ElfAddress, FileOffset};
 pub use build_id::BuildId;

@@ -1,0 +1,3 @@
+//! Tests of one executable image, on programs that they build.
+
+mod unwind;
