@@ -84,6 +84,11 @@ impl Section {
         self.flags.contains(elf::SHF_ALLOC) && self.flags.contains(elf::SHF_EXECINSTR)
     }
 
+    /// Whether reading it means inflating it.
+    pub fn is_compressed(&self) -> bool {
+        self.packed.is_some()
+    }
+
     /// The addresses that it covers.
     pub fn range(&self) -> Range<ElfAddress> {
         self.address..ElfAddress(self.address.0.saturating_add(self.size))

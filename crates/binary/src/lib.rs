@@ -2,6 +2,7 @@
 
 mod address;
 mod build_id;
+pub mod dwarf;
 mod elf;
 mod file;
 mod inflate;

@@ -2,7 +2,7 @@
 //!
 //! Linkers keep the debug entries of what they drop, and give them the address 0, 1, -1 or -2, or the offset that
 //! the code had in its section. A long function at 0 then overlaps the live code of a small PIE, but it does not
-//! lie inside a code section.
+//! start in a code section.
 
 use std::ops::Range;
 
@@ -27,14 +27,18 @@ impl LiveCode {
         Self(ranges)
     }
 
-    /// The end of the stretch of code in which something may start at this address.
-    pub(crate) fn end_from(&self, start: u64) -> Option<u64> {
-        let around = self.0[..self.0.partition_point(|range| range.start <= start)].last()?;
-        (start > 1 && start < around.end).then_some(around.end)
+    /// Whether a range is not empty and starts in live code.
+    pub(crate) fn holds(&self, range: &Range<u64>) -> bool {
+        self.around_start(range).is_some()
     }
 
-    /// Whether a range is not empty and is all code.
-    pub(crate) fn holds(&self, range: Range<u64>) -> bool {
-        !range.is_empty() && self.end_from(range.start).is_some_and(|end| range.end <= end)
+    /// Whether it also ends in the same stretch.
+    pub(crate) fn encloses(&self, range: &Range<u64>) -> bool {
+        self.around_start(range).is_some_and(|stretch| range.end <= stretch.end)
+    }
+
+    fn around_start(&self, range: &Range<u64>) -> Option<&Range<u64>> {
+        let stretch = self.0[..self.0.partition_point(|stretch| stretch.start <= range.start)].last()?;
+        (range.start > 1 && range.start < range.end.min(stretch.end)).then_some(stretch)
     }
 }

@@ -143,7 +143,7 @@ impl Table {
             while let Ok(Some(entry)) = entries.next() {
                 if let CieOrFde::Fde(partial) = entry
                     && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
-                    && live.holds(fde.initial_address()..fde.end_address())
+                    && live.holds(&(fde.initial_address()..fde.end_address()))
                 {
                     index.push((fde.initial_address(), fde.offset()));
                 }

@@ -1,0 +1,216 @@
+//! Finding and opening units: by address, and by references that cross from one unit or file to another.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitType};
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use super::functions::FunctionIndex;
+use super::range_map::{Query, RangeMap, group_by};
+use super::unit::{Dwarf, Home};
+use super::{DebugInfo, Entry, Reader, Unit};
+use crate::{ElfAddress, ElfFile};
+
+/// What reading entries takes, the largest first. The last [`VARIABLE_SECTIONS`] serve only variables and types.
+const SECTIONS: [SectionId; 12] = [
+    SectionId::DebugInfo,
+    SectionId::DebugStr,
+    SectionId::DebugRngLists,
+    SectionId::DebugRanges,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugLineStr,
+    SectionId::DebugAranges,
+    SectionId::DebugLocLists,
+    SectionId::DebugLoc,
+    SectionId::DebugTypes,
+];
+const VARIABLE_SECTIONS: usize = 3;
+
+/// What is kept of the units, which go by their positions in their file.
+#[derive(Default)]
+pub(super) struct UnitIndex {
+    offsets: OnceLock<Vec<usize>>,
+    supplementary_offsets: OnceLock<Vec<usize>>,
+    kept: OnceLock<Vec<Kept>>,
+    /// What `.debug_aranges` says, and for each unit whether it is mentioned there.
+    listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
+    /// What the other units say of themselves. Clang and Go list none.
+    unlisted: OnceLock<RangeMap<usize>>,
+}
+
+#[derive(Default)]
+struct Kept {
+    functions: FunctionIndex,
+    split_file: OnceLock<Option<Box<ElfFile>>>,
+}
+
+/// The units of an image, each opened when first needed and kept for as long as this value. Threads may share it.
+pub struct Units<'a> {
+    pub(super) info: &'a DebugInfo,
+    main: FileUnits<'a>,
+    supplementary: Option<FileUnits<'a>>,
+    kept: &'a [Kept],
+}
+
+struct FileUnits<'a> {
+    dwarf: Arc<Dwarf<'a>>,
+    home: Home,
+    offsets: &'a [usize],
+    opened: Vec<OnceLock<Option<Box<Unit<'a>>>>>,
+    /// By offset. After dwz, thousands of units share one large table.
+    abbreviations: Mutex<HashMap<usize, Arc<gimli::Abbreviations>>>,
+}
+
+impl<'a> Units<'a> {
+    pub(super) fn new(info: &'a DebugInfo, with_variables: bool) -> Self {
+        let wanted = &SECTIONS[..SECTIONS.len() - if with_variables { 0 } else { VARIABLE_SECTIONS }];
+        let files = || std::iter::once(&*info.file).chain(info.supplementary.as_deref());
+        let sections =
+            wanted.iter().flat_map(|id| files().filter_map(|file| Some((file, file.find_section(id.name())?))));
+        let compressed: Vec<_> = sections.filter(|(_, section)| section.is_compressed()).collect();
+        compressed.into_par_iter().with_max_len(1).for_each(|(file, section)| _ = file.section_data(section));
+
+        let load = |file| load(file, |id| wanted.contains(&id).then(|| id.name()));
+        let mut dwarf = load(&info.file);
+        dwarf.sup = info.supplementary.as_deref().map(|file| Arc::new(load(file)));
+        let index = &info.units;
+        let supplementary =
+            dwarf.sup.clone().map(|sup| FileUnits::new(sup, Home::Supplementary, &index.supplementary_offsets));
+        let main = FileUnits::new(Arc::new(dwarf), Home::Main, &index.offsets);
+        let kept = index.kept.get_or_init(|| main.offsets.iter().map(|_| Kept::default()).collect());
+        Self { info, main, supplementary, kept }
+    }
+
+    /// The subprogram whose code holds an address; in split DWARF, the entry in the split file. This may use the
+    /// thread pool.
+    pub fn function_at(&self, address: ElfAddress) -> Option<Entry<'_, 'a>> {
+        let index = self.unit_at(address.0)?;
+        Some(Entry { unit: self.full(index)?, offset: self.function_in(index, address.0)? })
+    }
+
+    /// The entry that an attribute of an entry of `unit` refers to. Type signatures are not followed.
+    pub fn follow<'u>(&'u self, unit: &'u Unit<'a>, reference: AttributeValue<Reader<'a>>) -> Option<Entry<'u, 'a>> {
+        match (reference, unit.home) {
+            (AttributeValue::UnitRef(offset), _) => Some(Entry { unit, offset }),
+            (AttributeValue::DebugInfoRef(offset), Home::Main) => self.main.entry(offset),
+            (AttributeValue::DebugInfoRef(offset), Home::Split(index)) => {
+                self.skeleton(index)?.split.get()?.iter().find_map(|unit| entry_in(unit, offset))
+            }
+            (AttributeValue::DebugInfoRef(offset), Home::Supplementary)
+            | (AttributeValue::DebugInfoRefSup(offset), _) => self.supplementary.as_ref()?.entry(offset),
+            _ => None,
+        }
+    }
+
+    /// The addresses, gathered by unit.
+    pub(super) fn group(&self, addresses: &[ElfAddress]) -> Vec<(usize, Vec<Query>)> {
+        group_by(Query::all(addresses), |address| self.unit_at(address))
+    }
+
+    /// A unit as the main file has it.
+    pub(super) fn skeleton(&self, index: usize) -> Option<&Unit<'a>> {
+        self.main.unit(index)
+    }
+
+    /// The unit with the entries. Where a split file is missing, the skeleton may still have the inlined calls.
+    pub(super) fn full(&self, index: usize) -> Option<&Unit<'a>> {
+        let skeleton = self.skeleton(index)?;
+        let Some(id) = skeleton.raw.dwo_id else { return Some(skeleton) };
+        let open = || self.info.split.open(skeleton, Home::Split(index), &self.kept[index].split_file);
+        skeleton.split.get_or_init(open).iter().find(|unit| unit.raw.dwo_id == Some(id)).or(Some(skeleton))
+    }
+
+    pub(super) fn function_in(&self, index: usize, address: u64) -> Option<gimli::UnitOffset> {
+        self.kept[index].functions.find(self.full(index)?, self.skeleton(index)?, &self.info.live, address)
+    }
+
+    fn unit_at(&self, address: u64) -> Option<usize> {
+        let index = &self.info.units;
+        let (listed, is_listed) = index.listed.get_or_init(|| self.read_aranges());
+        listed.get(address).or_else(|| {
+            let unlisted = index.unlisted.get().unwrap_or_else(|| {
+                let unlisted = self.read_unlisted(is_listed);
+                index.unlisted.get_or_init(|| unlisted)
+            });
+            unlisted.get(address)
+        })
+    }
+
+    fn read_aranges(&self) -> (RangeMap<usize>, Vec<bool>) {
+        let (mut ranges, mut is_listed) = (Vec::new(), vec![false; self.kept.len()]);
+        let mut headers = self.main.dwarf.debug_aranges.headers();
+        while let Ok(Some(header)) = headers.next() {
+            let Ok(index) = self.main.offsets.binary_search(&header.debug_info_offset().0) else { continue };
+            let entries = header.entries().map_while(Result::ok).map(|entry| entry.range().begin..entry.range().end);
+            let before = ranges.len();
+            ranges.extend(entries.filter(|range| self.info.live.holds(range)).map(|range| (range, index)));
+            is_listed[index] |= ranges.len() > before;
+        }
+        (RangeMap::new(ranges), is_listed)
+    }
+
+    fn read_unlisted(&self, is_listed: &[bool]) -> RangeMap<usize> {
+        let ranges = |index| {
+            let ranges = self.main.open_if_code(index)?.ranges(&self.info.live);
+            Some(ranges.into_iter().map(move |range| (range, index)))
+        };
+        let unlisted = (0..is_listed.len()).into_par_iter().filter(|&index| !is_listed[index]);
+        RangeMap::new(unlisted.filter_map(ranges).flatten_iter().collect())
+    }
+}
+
+impl<'a> FileUnits<'a> {
+    fn new(dwarf: Arc<Dwarf<'a>>, home: Home, offsets: &'a OnceLock<Vec<usize>>) -> Self {
+        let offsets = offsets.get_or_init(|| dwarf.units().map_while(Result::ok).map(|unit| unit.offset().0).collect());
+        let opened = offsets.iter().map(|_| OnceLock::new()).collect();
+        Self { dwarf, home, offsets, opened, abbreviations: Mutex::default() }
+    }
+
+    fn unit(&self, index: usize) -> Option<&Unit<'a>> {
+        self.opened[index].get_or_init(|| self.open(self.header(index)?).map(Box::new)).as_deref()
+    }
+
+    fn open_if_code(&self, index: usize) -> Option<Unit<'a>> {
+        self.open(
+            self.header(index).filter(|unit| matches!(unit.type_(), UnitType::Compilation | UnitType::Skeleton(_)))?,
+        )
+    }
+
+    fn header(&self, index: usize) -> Option<gimli::UnitHeader<Reader<'a>>> {
+        self.dwarf.unit_header(DebugInfoOffset(self.offsets[index])).ok()
+    }
+
+    fn open(&self, header: gimli::UnitHeader<Reader<'a>>) -> Option<Unit<'a>> {
+        let tables = || self.abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = header.debug_abbrev_offset().0;
+        let known = tables().get(&offset).cloned();
+        let abbreviations = known.or_else(|| {
+            let table = self.dwarf.abbreviations(&header).ok()?;
+            tables().insert(offset, table.clone());
+            Some(table)
+        })?;
+        Unit::open(self.dwarf.clone(), header, abbreviations, self.home)
+    }
+
+    fn entry(&self, offset: DebugInfoOffset) -> Option<Entry<'_, 'a>> {
+        entry_in(self.unit(self.offsets.partition_point(|&start| start <= offset.0).checked_sub(1)?)?, offset)
+    }
+}
+
+fn entry_in<'u, 'a>(unit: &'u Unit<'a>, offset: DebugInfoOffset) -> Option<Entry<'u, 'a>> {
+    Some(Entry { unit, offset: offset.to_unit_offset(&unit.raw)? })
+}
+
+/// A file's section, or no bytes.
+pub(super) fn section<'a>(file: &'a ElfFile, name: Option<&str>) -> Reader<'a> {
+    Reader::new(name.and_then(|name| file.section(name)).unwrap_or_default(), file.endian())
+}
+
+/// The sections of a file that `name` has a name for.
+pub(super) fn load(file: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>) -> Dwarf<'_> {
+    let Ok(dwarf) = Dwarf::load(|id| Ok::<_, std::convert::Infallible>(section(file, name(id))));
+    dwarf
+}
