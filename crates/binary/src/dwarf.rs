@@ -72,12 +72,7 @@ impl DebugInfo {
             return Sources::default();
         }
         let opened = OnceLock::new();
-        let units = || {
-            opened.get().unwrap_or_else(|| {
-                let units = Units::new(self, false);
-                opened.get_or_init(|| units)
-            })
-        };
+        let units = || shared(&opened, || Units::new(self, false));
         let find_inlines = || match detail {
             Detail::Lines => Vec::new(),
             _ => inlines::find(units(), addresses, detail == Detail::Both),
@@ -101,4 +96,12 @@ impl DebugInfo {
     fn units_are_compressed(&self) -> bool {
         self.file.find_section(".debug_info").is_some_and(crate::Section::is_compressed)
     }
+}
+
+/// `get_or_init` for work that uses the thread pool: it runs outside the lock, and so perhaps more than once.
+fn shared<T>(cell: &OnceLock<T>, compute: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = compute();
+        cell.get_or_init(|| value)
+    })
 }

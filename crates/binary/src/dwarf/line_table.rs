@@ -11,7 +11,7 @@ use super::Reader;
 use super::range_map::RangeMap;
 use crate::live_code::LiveCode;
 
-const ROWS_PER_CHECKPOINT: u32 = 64;
+const ROWS_PER_CHECKPOINT: u32 = 32;
 
 pub(super) type Header<'a> = gimli::LineProgramHeader<Reader<'a>>;
 
@@ -72,7 +72,7 @@ impl LineTable {
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.sequences.ranges()
+        self.sequences.iter().map(|(range, _)| range.clone())
     }
 
     /// The last row at or before an address.

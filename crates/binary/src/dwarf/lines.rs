@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::line_table::{Header, LineTable, Program};
 use super::range_map::{Query, RangeMap, group_by};
 use super::sources::LinePart;
-use super::{DebugInfo, FileId, Location, Reader, SourceFile, Unit, Units};
+use super::{DebugInfo, FileId, Location, Reader, SourceFile, Unit, Units, shared};
 use crate::file::{path_of, until_nul};
 use crate::{ElfAddress, ElfFile};
 
@@ -18,8 +18,9 @@ use crate::{ElfAddress, ElfFile};
 #[derive(Default)]
 pub(super) struct LineIndex {
     tables: Mutex<HashMap<usize, Arc<OnceLock<LineTable>>>>,
+    /// The program at each address, and whether `.debug_aranges` covers the start of that sequence.
     /// `None` if some program is older than DWARF 5, and so leaves it to its unit to name its directory.
-    by_address: OnceLock<Option<RangeMap<usize>>>,
+    by_address: OnceLock<Option<RangeMap<(usize, bool)>>>,
 }
 
 /// Finds each address's line program through its unit.
@@ -33,18 +34,19 @@ pub(super) fn by_unit(units: &Units<'_>, addresses: &[ElfAddress]) -> Vec<LinePa
 
 /// Finds each address's line program by running them all. `None` if their paths need the units even so.
 pub(super) fn without_units(info: &DebugInfo, addresses: &[ElfAddress]) -> Option<Vec<LinePart>> {
-    let known = &info.lines.by_address;
-    let programs = known.get().unwrap_or_else(|| {
-        let programs = index_programs(info);
-        known.get_or_init(|| programs)
-    });
-    let programs = programs.as_ref()?;
-    let groups = group_by(Query::all(addresses), |address| programs.get(address));
+    let programs = shared(&info.lines.by_address, || index_programs(info)).as_ref()?;
+    // A sequence runs on through the padding between functions, for which its unit would not answer.
+    let program_at = |address| programs.get(address).filter(|&(_, listed)| !listed || is_listed(info, address));
+    let groups = group_by(Query::all(addresses), |address| Some(program_at(address)?.0));
     let part = |(offset, queries): (usize, Vec<Query>)| Some(Files::new(info, offset, None)?.locate(&queries));
     Some(groups.into_par_iter().filter_map(part).collect())
 }
 
-fn index_programs(info: &DebugInfo) -> Option<RangeMap<usize>> {
+fn is_listed(info: &DebugInfo, address: u64) -> bool {
+    info.listed_units().get(address).is_some()
+}
+
+fn index_programs(info: &DebugInfo) -> Option<RangeMap<(usize, bool)>> {
     let section = info.file.section(".debug_line")?;
     let mut rest = Reader::new(section, info.file.endian());
     let mut offsets = Vec::new();
@@ -55,7 +57,9 @@ fn index_programs(info: &DebugInfo) -> Option<RangeMap<usize>> {
     }
     let ranges = |offset| {
         let files = Files::new(info, offset, None)?;
-        Some(files.with_table(|table, _| table.ranges().map(|range| (range, offset)).collect::<Vec<_>>()))
+        Some(files.with_table(|table, _| {
+            table.ranges().map(|range| (range.clone(), (offset, is_listed(info, range.start)))).collect::<Vec<_>>()
+        }))
     };
     Some(RangeMap::new(offsets.into_par_iter().with_max_len(4).filter_map(ranges).flatten_iter().collect()))
 }

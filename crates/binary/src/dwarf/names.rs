@@ -11,7 +11,8 @@ use hashbrown::HashMap;
 
 use super::cursor::Cursor;
 use super::sources::RawName;
-use super::{Entry, Units};
+use super::unit::Value;
+use super::{Entry, Unit, Units};
 
 /// Real chains have three links: an instance, its abstract origin, and its declaration.
 const MAX_REFERENCES: usize = 16;
@@ -28,7 +29,8 @@ struct Declaration<'u, 'a> {
     /// The last link, which stands in the scopes that the source has it in.
     entry: Entry<'u, 'a>,
     tag: gimli::DwTag,
-    name: Option<&'a [u8]>,
+    /// Seldom needed, so not yet read.
+    name: Option<(&'u Unit<'a>, Value<'a>)>,
     linkage_name: Option<&'a [u8]>,
 }
 
@@ -38,7 +40,7 @@ pub(super) fn of<'a>(units: &Units<'a>, function: Entry<'_, 'a>) -> RawName<'a> 
     if let Some(name) = declaration.linkage_name.filter(|name| is_mangled(name)) {
         return RawName { text: name.into(), mangled: true };
     }
-    let name = declaration.name.or(declaration.linkage_name).unwrap_or(UNKNOWN);
+    let name = declaration.name().or(declaration.linkage_name).unwrap_or(UNKNOWN);
     let mut parts = vec![name];
     let mut inner = declaration.entry;
     let mut budget = if has_scopes(inner.unit.language()) { MAX_SCOPES } else { 0 };
@@ -85,7 +87,7 @@ impl<'u, 'a> Declaration<'u, 'a> {
     }
 
     /// Takes the names that are still missing from the current link, and returns its reference to the next.
-    fn read(&mut self) -> Option<gimli::AttributeValue<super::Reader<'a>>> {
+    fn read(&mut self) -> Option<Value<'a>> {
         let unit = self.entry.unit;
         let mut entries = unit.raw.entries_raw(Some(self.entry.offset)).ok()?;
         let abbreviation = entries.read_abbreviation().ok()??;
@@ -93,17 +95,20 @@ impl<'u, 'a> Declaration<'u, 'a> {
         let mut next = None;
         for &spec in abbreviation.attributes() {
             let value = entries.read_attribute(spec).ok()?.raw_value();
-            let text = || unit.as_gimli().attr_string(value).ok().map(|text| text.slice());
             match spec.name() {
-                constants::DW_AT_name => self.name = self.name.or_else(text),
+                constants::DW_AT_name => self.name = self.name.or(Some((unit, value))),
                 constants::DW_AT_linkage_name | constants::DW_AT_MIPS_linkage_name => {
-                    self.linkage_name = self.linkage_name.or_else(text);
+                    self.linkage_name = self.linkage_name.or_else(|| unit.text(value));
                 }
                 constants::DW_AT_abstract_origin | constants::DW_AT_specification => next = Some(value),
                 _ => {}
             }
         }
         next
+    }
+
+    fn name(&self) -> Option<&'a [u8]> {
+        self.name.and_then(|(unit, value)| unit.text(value))
     }
 
     /// What this scope adds before the name of one of its members.
@@ -117,10 +122,10 @@ impl<'u, 'a> Declaration<'u, 'a> {
             | constants::DW_TAG_structure_type
             | constants::DW_TAG_union_type
             | constants::DW_TAG_enumeration_type => b"{unnamed type}",
-            constants::DW_TAG_subprogram | constants::DW_TAG_module => return self.name,
+            constants::DW_TAG_subprogram | constants::DW_TAG_module => return self.name(),
             _ => return None,
         };
-        Some(self.name.unwrap_or(unnamed))
+        Some(self.name().unwrap_or(unnamed))
     }
 }
 

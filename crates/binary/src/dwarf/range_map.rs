@@ -6,7 +6,6 @@ use std::ops::Range;
 use crate::ElfAddress;
 
 /// Sorted ranges that do not overlap.
-#[derive(Default)]
 pub(super) struct RangeMap<T>(Vec<(Range<u64>, T)>);
 
 /// A queried address, and its position among those of the query.
@@ -50,8 +49,8 @@ impl<T: Copy + Ord> RangeMap<T> {
         range.contains(&address).then_some(*value)
     }
 
-    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.0.iter().map(|(range, _)| range.clone())
+    pub(super) fn iter(&self) -> impl Iterator<Item = &(Range<u64>, T)> {
+        self.0.iter()
     }
 }
 

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use gimli::{Attribute, AttributeValue, RawRngListEntry, UnitOffset, constants};
+use gimli::{Attribute, AttributeValue, RawRngListEntry, Section as _, UnitOffset, constants};
 
 use super::names::ScopeCache;
+use crate::file::until_nul;
 use crate::live_code::LiveCode;
 
 /// Borrowed bytes of a section.
 pub type Reader<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 
+pub(super) type Value<'a> = AttributeValue<Reader<'a>>;
 pub(super) type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 
 /// The file that a unit is in, which decides what its references to other units mean.
@@ -123,6 +125,15 @@ impl<'a> Unit<'a> {
         self.language
     }
 
+    /// The string that an attribute has or refers to.
+    pub fn text(&self, value: AttributeValue<Reader<'a>>) -> Option<&'a [u8]> {
+        match value {
+            // gimli seeks the end byte by byte, and linkage names are long.
+            AttributeValue::DebugStrRef(offset) => self.dwarf.debug_str.reader().slice().get(offset.0..).map(until_nul),
+            _ => self.as_gimli().attr_string(value).ok().map(|text| text.slice()),
+        }
+    }
+
     /// The live code that the unit's first entry claims.
     pub(super) fn ranges(&self, live: &LiveCode) -> Vec<Range<u64>> {
         let mut ranges = Vec::new();
@@ -134,9 +145,9 @@ impl<'a> Unit<'a> {
 /// The attributes of an entry that give its addresses.
 #[derive(Default)]
 pub(super) struct CodeAttributes<'a> {
-    low: Option<AttributeValue<Reader<'a>>>,
-    high: Option<AttributeValue<Reader<'a>>>,
-    list: Option<AttributeValue<Reader<'a>>>,
+    low: Option<Value<'a>>,
+    high: Option<Value<'a>>,
+    list: Option<Value<'a>>,
 }
 
 impl<'a> CodeAttributes<'a> {

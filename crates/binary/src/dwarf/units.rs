@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gimli::{AttributeValue, DebugInfoOffset, SectionId, UnitType};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::functions::FunctionIndex;
 use super::range_map::{Query, RangeMap, group_by};
 use super::unit::{Dwarf, Home};
-use super::{DebugInfo, Entry, Reader, Unit};
+use super::{DebugInfo, Entry, Reader, Unit, shared};
 use crate::{ElfAddress, ElfFile};
 
 /// What reading entries takes, the largest first. The last [`VARIABLE_SECTIONS`] serve only variables and types.
@@ -32,13 +32,34 @@ const VARIABLE_SECTIONS: usize = 3;
 /// What is kept of the units, which go by their positions in their file.
 #[derive(Default)]
 pub(super) struct UnitIndex {
-    offsets: OnceLock<Vec<usize>>,
-    supplementary_offsets: OnceLock<Vec<usize>>,
+    main: FileIndex,
+    supplementary: FileIndex,
     kept: OnceLock<Vec<Kept>>,
-    /// What `.debug_aranges` says, and for each unit whether it is mentioned there.
-    listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
-    /// What the other units say of themselves. Clang and Go list none.
+    /// The offset of the unit at each address, as `.debug_aranges` has it.
+    listed: OnceLock<RangeMap<usize>>,
+    /// The same for the other units, as they say themselves. Clang and Go list none.
     unlisted: OnceLock<RangeMap<usize>>,
+}
+
+#[derive(Default)]
+struct FileIndex {
+    offsets: OnceLock<Vec<usize>>,
+    /// By offset. After dwz, thousands of units share one large table.
+    abbreviations: Mutex<HashMap<usize, Arc<gimli::Abbreviations>>>,
+}
+
+impl DebugInfo {
+    /// The offset of the unit that `.debug_aranges` lists for each address.
+    pub(super) fn listed_units(&self) -> &RangeMap<usize> {
+        self.units.listed.get_or_init(|| {
+            let mut headers = gimli::DebugAranges::from(section(&self.file, Some(".debug_aranges"))).headers();
+            let ranges = std::iter::from_fn(|| headers.next().ok()?).flat_map(|header| {
+                let entries = header.entries().map_while(Result::ok);
+                entries.map(move |entry| (entry.range().begin..entry.range().end, header.debug_info_offset().0))
+            });
+            RangeMap::new(ranges.filter(|(range, _)| self.live.holds(range)).collect())
+        })
+    }
 }
 
 #[derive(Default)]
@@ -60,8 +81,7 @@ struct FileUnits<'a> {
     home: Home,
     offsets: &'a [usize],
     opened: Vec<OnceLock<Option<Box<Unit<'a>>>>>,
-    /// By offset. After dwz, thousands of units share one large table.
-    abbreviations: Mutex<HashMap<usize, Arc<gimli::Abbreviations>>>,
+    index: &'a FileIndex,
 }
 
 impl<'a> Units<'a> {
@@ -77,9 +97,8 @@ impl<'a> Units<'a> {
         let mut dwarf = load(&info.file);
         dwarf.sup = info.supplementary.as_deref().map(|file| Arc::new(load(file)));
         let index = &info.units;
-        let supplementary =
-            dwarf.sup.clone().map(|sup| FileUnits::new(sup, Home::Supplementary, &index.supplementary_offsets));
-        let main = FileUnits::new(Arc::new(dwarf), Home::Main, &index.offsets);
+        let supplementary = dwarf.sup.clone().map(|sup| FileUnits::new(sup, Home::Supplementary, &index.supplementary));
+        let main = FileUnits::new(Arc::new(dwarf), Home::Main, &index.main);
         let kept = index.kept.get_or_init(|| main.offsets.iter().map(|_| Kept::default()).collect());
         Self { info, main, supplementary, kept }
     }
@@ -128,45 +147,27 @@ impl<'a> Units<'a> {
     }
 
     fn unit_at(&self, address: u64) -> Option<usize> {
-        let index = &self.info.units;
-        let (listed, is_listed) = index.listed.get_or_init(|| self.read_aranges());
-        listed.get(address).or_else(|| {
-            let unlisted = index.unlisted.get().unwrap_or_else(|| {
-                let unlisted = self.read_unlisted(is_listed);
-                index.unlisted.get_or_init(|| unlisted)
-            });
-            unlisted.get(address)
-        })
+        let unlisted = || shared(&self.info.units.unlisted, || self.read_unlisted()).get(address);
+        self.main.offsets.binary_search(&self.info.listed_units().get(address).or_else(unlisted)?).ok()
     }
 
-    fn read_aranges(&self) -> (RangeMap<usize>, Vec<bool>) {
-        let (mut ranges, mut is_listed) = (Vec::new(), vec![false; self.kept.len()]);
-        let mut headers = self.main.dwarf.debug_aranges.headers();
-        while let Ok(Some(header)) = headers.next() {
-            let Ok(index) = self.main.offsets.binary_search(&header.debug_info_offset().0) else { continue };
-            let entries = header.entries().map_while(Result::ok).map(|entry| entry.range().begin..entry.range().end);
-            let before = ranges.len();
-            ranges.extend(entries.filter(|range| self.info.live.holds(range)).map(|range| (range, index)));
-            is_listed[index] |= ranges.len() > before;
-        }
-        (RangeMap::new(ranges), is_listed)
-    }
-
-    fn read_unlisted(&self, is_listed: &[bool]) -> RangeMap<usize> {
-        let ranges = |index| {
+    fn read_unlisted(&self) -> RangeMap<usize> {
+        let listed: HashSet<usize> = self.info.listed_units().iter().map(|(_, offset)| *offset).collect();
+        let ranges = |(index, &offset): (usize, &usize)| {
             let ranges = self.main.open_if_code(index)?.ranges(&self.info.live);
-            Some(ranges.into_iter().map(move |range| (range, index)))
+            Some(ranges.into_iter().map(move |range| (range, offset)))
         };
-        let unlisted = (0..is_listed.len()).into_par_iter().filter(|&index| !is_listed[index]);
+        let unlisted = self.main.offsets.par_iter().enumerate().filter(|(_, offset)| !listed.contains(*offset));
         RangeMap::new(unlisted.filter_map(ranges).flatten_iter().collect())
     }
 }
 
 impl<'a> FileUnits<'a> {
-    fn new(dwarf: Arc<Dwarf<'a>>, home: Home, offsets: &'a OnceLock<Vec<usize>>) -> Self {
-        let offsets = offsets.get_or_init(|| dwarf.units().map_while(Result::ok).map(|unit| unit.offset().0).collect());
+    fn new(dwarf: Arc<Dwarf<'a>>, home: Home, index: &'a FileIndex) -> Self {
+        let offsets =
+            index.offsets.get_or_init(|| dwarf.units().map_while(Result::ok).map(|unit| unit.offset().0).collect());
         let opened = offsets.iter().map(|_| OnceLock::new()).collect();
-        Self { dwarf, home, offsets, opened, abbreviations: Mutex::default() }
+        Self { dwarf, home, offsets, opened, index }
     }
 
     fn unit(&self, index: usize) -> Option<&Unit<'a>> {
@@ -184,7 +185,7 @@ impl<'a> FileUnits<'a> {
     }
 
     fn open(&self, header: gimli::UnitHeader<Reader<'a>>) -> Option<Unit<'a>> {
-        let tables = || self.abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
+        let tables = || self.index.abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
         let offset = header.debug_abbrev_offset().0;
         let known = tables().get(&offset).cloned();
         let abbreviations = known.or_else(|| {

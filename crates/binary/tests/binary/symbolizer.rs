@@ -57,7 +57,7 @@ pub fn differences(path: &Path, addresses: &[ElfAddress], sources: &Sources) -> 
 /// relative compilation directory.
 fn same(ours: &SourceFrame, theirs: &SourceFrame) -> bool {
     let is_label = !theirs.name.starts_with("_Z") && theirs.name.ends_with(ours.name.trim_start_matches('_'));
-    let relative = ours.path.strip_prefix(".").ok().or(Some(&*ours.path).filter(|path| path.starts_with("..")));
+    let relative = Some(ours.path.strip_prefix(".").unwrap_or(&ours.path)).filter(|path| path.file_name().is_some());
     (ours.name == theirs.name || ours.name.ends_with(&format!("::{}", theirs.name)) || is_label)
         && (ours.path == theirs.path || relative.is_some_and(|path| theirs.path.ends_with(path)))
         && (ours.line, ours.column, ours.discriminator) == (theirs.line, theirs.column, theirs.discriminator)
