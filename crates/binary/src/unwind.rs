@@ -5,6 +5,7 @@
 //! or recordings. Where it cannot go on it says [`Stack::Cut`]: it never searches the stack for likely addresses.
 
 mod cache;
+mod go;
 mod idioms;
 mod machine;
 mod rule;

@@ -108,6 +108,16 @@ pub(super) struct Memory<'a> {
 }
 
 impl Memory<'_> {
+    /// Brings the next stretch into the processor's cache, and returns where it ends. A copy is seldom there, and
+    /// each frame's place depends on the last, so a walk by itself would wait for one line after the other.
+    pub(super) fn fetch_from(&self, address: u64) -> u64 {
+        const LINE: usize = 64;
+        const STRETCH: usize = 4096;
+        let lines = self.bytes_from(address).unwrap_or_default().iter().take(STRETCH).step_by(LINE);
+        std::hint::black_box(lines.fold(0, |all, byte| all | byte));
+        address.saturating_add(STRETCH as u64)
+    }
+
     #[inline]
     pub(super) fn word(&self, address: u64) -> Option<u64> {
         self.bytes_from(address)?.first_chunk().copied().map(u64::from_le_bytes)

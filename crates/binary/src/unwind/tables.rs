@@ -7,7 +7,7 @@ use gimli::{BaseAddresses, CfaRule, CieOrFde, EndianSlice, RegisterRule, RunTime
 
 use super::machine::{Machine, REGISTER_COUNT};
 use super::rule::{FrameAddress, General, Recovery};
-use super::{Cfa, Rule, idioms};
+use super::{Cfa, Rule, go, idioms};
 use crate::live_code::LiveCode;
 use crate::{Arch, ElfAddress, ElfFile};
 
@@ -53,7 +53,11 @@ impl UnwindTables {
             None => idioms::plt_stub(program, address)
                 .or_else(|| idioms::signal_return(program, address))
                 .or_else(|| self.is_entry_code(address).then_some(Rule::OUTERMOST))
-                .or_else(|| described(self.in_debug_frame(address, debug)?)),
+                .or_else(|| match go::special_at(program, address) {
+                    Some(go::Special::Outermost) => Some(Rule::OUTERMOST),
+                    Some(go::Special::SwitchesStacks) => None,
+                    None => described(self.in_debug_frame(address, debug)?),
+                }),
         })
     }
 

@@ -9,6 +9,9 @@ use super::machine::{Memory, Registers};
 /// The sizes of address space that arm64 Linux can be built with. Authentication codes fill the bits above.
 const ARM64_ADDRESS_BITS: [u32; 6] = [52, 48, 47, 42, 39, 36];
 
+/// The usual size of a whole stack.
+const MAX_FRAME_SIZE: u64 = 8 << 20;
+
 /// One frame of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
@@ -53,18 +56,25 @@ pub fn unwind(mut registers: Registers, stack: &[u8], code: &mut impl ProcessCod
         return Stack::Cut;
     };
     let memory = Memory { start: sp, bytes: stack };
-    let (mut rose, mut by_frame_pointer) = (true, false);
+    let (mut rose, mut by_frame_pointer, mut fetched) = (true, false, 0);
     loop {
+        if sp >= fetched {
+            fetched = memory.fetch_from(sp);
+        }
         let Place::Code(rule) = code.at(frame.address - u64::from(!frame.exact)) else {
             frames.extend(frame.exact.then_some(frame));
             return Stack::Cut;
         };
+        // A register that is no frame pointer may well point to a word and a function pointer. That makes no frame
+        // unless rules, or one more frame record, bear it out.
+        if by_frame_pointer && rule.is_none() && frame_record(&registers).is_none() {
+            return Stack::Cut;
+        }
         let signal = rule.is_some_and(Rule::is_signal);
         frames.push(Frame { exact: frame.exact || signal, ..frame });
         let caller = match rule {
             Some(rule) if by_frame_pointer && machine.link.is_some() => resume_rules(rule, &mut registers, memory),
             Some(rule) => rule.apply(&mut registers, memory),
-            None if by_frame_pointer && registers.get(machine.fp) == Some(0) => Some(0),
             None => follow_frame_pointer(&mut registers, memory),
         };
         by_frame_pointer = rule.is_none();
@@ -90,11 +100,16 @@ pub fn unwind(mut registers: Registers, stack: &[u8], code: &mut impl ProcessCod
     }
 }
 
+/// The frame pointer, if it can be one.
+fn frame_record(registers: &Registers) -> Option<u64> {
+    let (fp, sp) = (registers.get(registers.machine.fp)?, registers.get(registers.machine.sp)?);
+    (fp % 8 == 0 && fp.checked_sub(sp)? < MAX_FRAME_SIZE).then_some(fp)
+}
+
 /// Steps over a frame record, which on both architectures is the caller's frame pointer, then the return address.
 fn follow_frame_pointer(registers: &mut Registers, memory: Memory<'_>) -> Option<u64> {
     let machine = registers.machine;
-    let sp = registers.get(machine.sp)?;
-    let record = registers.get(machine.fp).filter(|&record| record >= sp && record % 8 == 0)?;
+    let record = frame_record(registers)?;
     let end = record.checked_add(16)?;
     let (caller_fp, caller) = (memory.word(record)?, memory.word(record + 8)?);
     registers.known = 0;

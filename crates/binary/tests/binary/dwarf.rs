@@ -217,11 +217,8 @@ fn split_dwarf_gives_the_same_answers_loose_moved_and_packaged() {
         scratch
             .sh("mkdir kept; mv moved/*.dwo kept; cp kept/main.dwo moved/other.dwo; cp kept/other.dwo moved/main.dwo");
         assert!(chains(&answers(&scratch, "moved/prog")).iter().all(|chain| chain.starts_with(':')), "{compiler}");
-        // LLVM 14's packager hangs on GCC's DWARF 5.
-        if compiler != "gcc -gdwarf-5" {
-            scratch.sh("llvm-dwp kept/*.dwo -o moved/prog.dwp");
-            assert_eq!(answers(&scratch, "moved/prog"), expected, "{compiler}");
-        }
+        scratch.sh("llvm-dwp kept/*.dwo -o moved/prog.dwp");
+        assert_eq!(answers(&scratch, "moved/prog"), expected, "{compiler}");
     }
 }
 

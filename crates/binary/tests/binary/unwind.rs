@@ -205,6 +205,27 @@ fn frame_pointers_bridge_code_without_rules() {
 }
 
 #[test]
+fn a_frame_pointer_is_believed_only_if_the_chain_goes_on() {
+    struct Jit;
+    impl ProcessCode for Jit {
+        fn at(&mut self, address: u64) -> Place<'_> {
+            if (0x100..0x200).contains(&address) { Place::Code(None) } else { Place::NotCode }
+        }
+    }
+    let walk = |fp: u64, stack: [u64; 4]| {
+        let registers = Registers::from_sample(Arch::X86_64, 0b111 << 6, [fp, 0x7000, 0x100]).unwrap();
+        let mut frames = Vec::new();
+        assert_eq!(unwind(registers, stack.map(u64::to_le_bytes).as_flattened(), &mut Jit, &mut frames), Stack::Cut);
+        frames.iter().map(|frame| frame.address).collect::<Vec<_>>()
+    };
+    assert_eq!(walk(0x7000, [0x7010, 0x110, 0x7040, 0x120]), [0x100, 0x110, 0x120]);
+    assert_eq!(walk(0x7000, [0x7010, 0x110, 0x7000, 0x120]), [0x100, 0x110]);
+    assert_eq!(walk(0x7000, [0x7010, 0x110, 0x7040, 0x999]), [0x100, 0x110]);
+    assert_eq!(walk(0x7000, [0, 0x110, 0, 0]), [0x100]);
+    assert_eq!(walk(0x6ff0, [0x7010, 0x110, 0x7040, 0x120]), [0x100]);
+}
+
+#[test]
 fn a_shorter_copy_gives_the_first_frames_and_is_marked() {
     need_programs!("gcc");
     let (mut process, samples) = Program::build("gcc", "", "").run("signal");
@@ -255,4 +276,31 @@ fn tables_give_function_bounds_and_the_frame_address() {
         if process.arch == Arch::Arm64 { Cfa { register: 31, offset: 0 } } else { Cfa { register: 7, offset: 8 } };
     assert_eq!(tables.rule_at(ElfAddress(start), unasked).unwrap().cfa(), Some(at_entry));
     assert_eq!(tables.function_bounds(ElfAddress(8), || None), None);
+}
+
+#[test]
+fn go_stacks_start_at_goexit_and_stop_where_the_runtime_switches_them() {
+    need_programs!("go");
+    let scratch = Scratch::default();
+    scratch.write("main.go", "package main\nfunc main() { println(1) }\n");
+    let symbols = scratch.sh("GOARCH=amd64 go build -o prog main.go; go tool nm prog");
+    let address_of = |name: &str| {
+        let line = symbols.lines().find(|line| line.trim_end_matches(".abi0").ends_with(name)).unwrap();
+        u64::from_str_radix(line.split_whitespace().next().unwrap(), 16).unwrap()
+    };
+    let file = ElfFile::open(&scratch.path("prog")).unwrap();
+    let mut without_text_start = file.data().to_vec();
+    let table = file.file_offset(file.section_address(".gopclntab").unwrap()).unwrap().0 as usize;
+    without_text_start[table + 24..][..8].fill(0);
+    for file in [file, ElfFile::from_bytes(without_text_start).unwrap()].map(Arc::new) {
+        let objects = vec![Object { bias: 0, tables: UnwindTables::new(file.clone()), file }];
+        let mut process =
+            Process { objects, debug: None, cache: RuleCache::default(), functions: Vec::new(), arch: Arch::X86_64 };
+        let (main, stale) = (address_of(" main.main"), address_of(" runtime.main") + 1);
+        for (caller, expected) in [(" runtime.goexit", Stack::Whole), (" runtime.mcall", Stack::Cut)] {
+            let stack = [address_of(caller) + 1, stale, stale, stale].map(u64::to_le_bytes);
+            let (frames, end) = process.unwind(&[0, 0, 0, 0, 0, 0, 0, 0x7000, main], stack.as_flattened());
+            assert_eq!((frames.len(), end), (2, expected), "{caller}");
+        }
+    }
 }
