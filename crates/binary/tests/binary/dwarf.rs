@@ -161,6 +161,21 @@ fn rust_agrees_with_llvm() {
     assert!(sources.names().iter().any(|name| name.mangled && name.text.contains("4demo6parser4step")));
 }
 
+/// LLVM 14 finds no inline frames here, so the same code without split DWARF is the reference.
+#[test]
+fn rust_split_dwarf_after_link_time_optimisation_changes_no_answer() {
+    need_programs!("rustc");
+    let scratch = Scratch::default();
+    scratch.write("main.rs", "fn main() { println!(\"{}\", std::env::args().count()) }");
+    let build = |split| {
+        scratch.sh(&format!("rustc -O -g -C lto=thin -C split-debuginfo={split} main.rs -o prog"));
+        answers(&scratch, "prog")
+    };
+    let (whole, split) = (build("off"), build("unpacked"));
+    assert!(whole.iter().any(|frames| frames.len() > 3));
+    assert_eq!(whole.iter().zip(&split).find(|(whole, split)| whole != split), None);
+}
+
 #[test]
 fn go_agrees_with_llvm() {
     need_programs!("go", "llvm-symbolizer", "objcopy");
