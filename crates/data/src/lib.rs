@@ -9,9 +9,11 @@
 
 pub mod attr;
 mod attr_text;
+pub mod branch;
 mod error;
 pub mod features;
 mod header;
+pub mod memory;
 mod read;
 pub mod record;
 pub mod sample;

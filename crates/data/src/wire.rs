@@ -127,6 +127,12 @@ impl<'a> Words<'a> {
         self.words.is_empty()
     }
 
+    /// The producer's byte order.
+    #[inline]
+    pub fn order(self) -> ByteOrder {
+        self.order
+    }
+
     /// The word at `index`.
     #[inline]
     pub fn get(self, index: usize) -> Option<u64> {
