@@ -6,6 +6,7 @@ pub mod dwarf;
 mod elf;
 mod file;
 mod inflate;
+pub mod instructions;
 mod live_code;
 pub mod unwind;
 
