@@ -1,6 +1,7 @@
 //! The identity that a linker gives to one build of a file.
 
 use std::fmt;
+use std::path::PathBuf;
 
 /// How many bytes of an id a recording has room for.
 const RECORDED_LEN: usize = 20;
@@ -26,6 +27,18 @@ impl BuildId {
     /// The id's bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// Without the zeros that old recordings put after an id of 8 or 16 bytes.
+    pub fn unpadded(&self) -> Self {
+        let is_end = |&len: &usize| self.0.len() == RECORDED_LEN && self.0[len..].iter().all(|&byte| byte == 0);
+        Self(self.0[..[8, 16].into_iter().find(is_end).unwrap_or(self.0.len())].into())
+    }
+
+    /// `.build-id/ab/cdef`: how folders of debug files and caches index it.
+    pub fn index_path(&self) -> PathBuf {
+        let hex = self.to_string();
+        [".build-id", &hex[..2], &hex[2..]].iter().collect()
     }
 
     /// Whether both name one build. Recordings cut a longer id to 20 bytes, and old ones pad a shorter with zeros.

@@ -3,6 +3,9 @@
 //! This is the one place that converts between file offsets and ELF addresses. Nothing here uses the thread
 //! pool, so any method may be called inside a `OnceLock` initialiser.
 
+mod relocatable;
+mod tables;
+
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -16,6 +19,8 @@ use object::{Endian, Endianness, elf};
 use crate::file::{Bytes, open_regular, slice, until_nul};
 use crate::inflate::{Codec, inflate};
 use crate::{BuildId, ElfAddress, FileOffset};
+pub(crate) use relocatable::MODULE_BASE;
+pub(crate) use tables::RawSymbol;
 
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +37,19 @@ pub enum Arch {
     RiscV,
     /// Any other, by its `e_machine` number.
     Other(u16),
+}
+
+impl Arch {
+    pub(crate) fn from_machine(number: u16) -> Self {
+        match elf::Machine(number) {
+            elf::EM_X86_64 => Self::X86_64,
+            elf::EM_386 => Self::X86,
+            elf::EM_AARCH64 => Self::Arm64,
+            elf::EM_ARM => Self::Arm,
+            elf::EM_RISCV => Self::RiscV,
+            _ => Self::Other(number),
+        }
+    }
 }
 
 /// Why a file cannot be read as ELF.
@@ -75,7 +93,14 @@ pub struct Section {
     offset: u64,
     /// Where its name starts in the table of section names.
     name: u32,
+    pub(crate) link: usize,
+    info: usize,
+    align: u64,
     packed: Option<Packed>,
+    /// The index of the relocations that a module's debug section needs.
+    relocations: Option<usize>,
+    /// The content, where it is not what the file stores.
+    prepared: OnceLock<Option<Bytes>>,
 }
 
 impl Section {
@@ -100,7 +125,6 @@ struct Packed {
     codec: Option<Codec>,
     header_size: usize,
     size: u64,
-    inflated: OnceLock<Option<Bytes>>,
 }
 
 /// A program, library, debug file or kernel module.
@@ -114,6 +138,7 @@ struct Headers {
     arch: Arch,
     endian: Endianness,
     is_64: bool,
+    relocatable: bool,
     entry: ElfAddress,
     build_id: Option<BuildId>,
     segments: Vec<Segment>,
@@ -145,7 +170,11 @@ impl ElfFile {
             Some(b"\x7fELF\x02") => Headers::parse::<elf::FileHeader64<Endianness>>(&bytes)?,
             _ => return Err(ElfError::NotElf),
         };
-        Ok(Self { bytes, path, headers })
+        let mut file = Self { bytes, path, headers };
+        if file.headers.relocatable {
+            file.lay_out();
+        }
+        Ok(file)
     }
 
     /// Where it was opened; `None` for an image in memory.
@@ -161,6 +190,11 @@ impl ElfFile {
     /// The id in its GNU note.
     pub fn build_id(&self) -> Option<&BuildId> {
         self.headers.build_id.as_ref()
+    }
+
+    /// Whether it is the build that a recording names.
+    pub fn is_build(&self, id: &BuildId) -> bool {
+        self.build_id().is_some_and(|own| own.matches(id))
     }
 
     /// Its instruction set.
@@ -264,11 +298,29 @@ impl ElfFile {
     /// The content of one of this file's sections. The first call inflates it, while other callers wait.
     pub fn section_data<'a>(&'a self, section: &'a Section) -> Option<&'a [u8]> {
         let stored = self.stored(section)?;
-        let Some(packed) = &section.packed else { return Some(stored) };
-        packed
-            .inflated
-            .get_or_init(|| inflate(packed.codec?, stored.get(packed.header_size..)?, packed.size))
-            .as_deref()
+        if section.packed.is_none() && section.relocations.is_none() {
+            return Some(stored);
+        }
+        section.prepared.get_or_init(|| self.prepare(section, stored)).as_deref()
+    }
+
+    fn prepare(&self, section: &Section, stored: &[u8]) -> Option<Bytes> {
+        let inflated = match &section.packed {
+            Some(packed) => Some(inflate(packed.codec?, stored.get(packed.header_size..)?, packed.size)?),
+            None => None,
+        };
+        let Some(relocations) = section.relocations else { return inflated };
+        self.relocate(inflated.as_deref().unwrap_or(stored), &self.sections()[relocations]).map(Bytes::Owned)
+    }
+
+    /// Whether it holds DWARF.
+    pub fn has_debug_info(&self) -> bool {
+        self.find_section(".debug_info").is_some()
+    }
+
+    /// Whether it has a full symbol table, and not just the dynamic one.
+    pub fn has_symbols(&self) -> bool {
+        self.section_of_kind(elf::SHT_SYMTAB).is_some()
     }
 
     fn stored(&self, section: &Section) -> Option<&[u8]> {
@@ -306,16 +358,10 @@ impl Headers {
         let section_notes = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
         let segment_notes = programs.iter().filter_map(|program| program.notes(endian, data).ok()?);
         Ok(Self {
-            arch: match header.e_machine(endian) {
-                elf::EM_X86_64 => Arch::X86_64,
-                elf::EM_386 => Arch::X86,
-                elf::EM_AARCH64 => Arch::Arm64,
-                elf::EM_ARM => Arch::Arm,
-                elf::EM_RISCV => Arch::RiscV,
-                other => Arch::Other(other.0),
-            },
+            arch: Arch::from_machine(header.e_machine(endian).0),
             endian,
             is_64: header.is_type_64(),
+            relocatable: header.e_type(endian) == elf::ET_REL,
             entry: ElfAddress(header.e_entry(endian).into()),
             build_id: section_notes.chain(segment_notes).find_map(|notes| build_id_in(notes, endian)),
             names_section: header.shstrndx(endian, data).unwrap_or(0) as usize,
@@ -354,7 +400,7 @@ fn read_section<Elf: FileHeader>(
     endian: Elf::Endian,
     data: &[u8],
 ) -> Section {
-    let packed = |codec, header_size, size| Some(Packed { codec, header_size, size, inflated: OnceLock::new() });
+    let packed = |codec, header_size, size| Some(Packed { codec, header_size, size });
     let packed = match header.compression(endian, data) {
         Ok(Some((compression, ..))) => {
             let codec = match compression.ch_type(endian) {
@@ -378,7 +424,12 @@ fn read_section<Elf: FileHeader>(
         flags: header.sh_flags(endian),
         offset: header.sh_offset(endian).into(),
         name: header.sh_name(endian),
+        link: header.sh_link(endian) as usize,
+        info: header.sh_info(endian) as usize,
+        align: header.sh_addralign(endian).into(),
         packed,
+        relocations: None,
+        prepared: OnceLock::new(),
     }
 }
 

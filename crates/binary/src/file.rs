@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use memmap2::Mmap;
 
@@ -58,10 +58,49 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
-/// A path that a file states as bytes.
-pub(crate) fn path_of(bytes: &[u8]) -> std::path::PathBuf {
+/// A path that a file stores as bytes.
+pub(crate) fn path_of(bytes: &[u8]) -> PathBuf {
     #[cfg(unix)]
     return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
     #[cfg(not(unix))]
     return String::from_utf8_lossy(bytes).into_owned().into();
+}
+
+/// `path` as if `root` were `/`: no `..` leads out of it.
+pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
+    let mut inside = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => inside.push(name),
+            Component::ParentDir => _ = inside.pop(),
+            _ => {}
+        }
+    }
+    root.join(inside)
+}
+
+/// Writes a file under another name, and gives it `path` only if `fill` succeeds. Others see all of it or nothing.
+/// Only its owner can read it, unless `fill` says otherwise.
+pub(crate) fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    fill(draft.as_file_mut())?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// The number that up to 16 hexadecimal digits spell, and what follows them.
+pub(crate) fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (mut value, mut len) = (0u64, 0);
+    while let Some(digit) = text.get(len).and_then(|&byte| char::from(byte).to_digit(16)) {
+        value = value.checked_mul(16)? | u64::from(digit);
+        len += 1;
+    }
+    (len > 0).then(|| (value, &text[len..]))
+}
+
+/// Text without the byte-order mark that some editors and runtimes put first.
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

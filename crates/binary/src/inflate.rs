@@ -1,4 +1,6 @@
-//! Compressed sections, whose inflated size is stated in advance.
+//! Compressed sections and files, within limits that stop a bomb.
+
+use std::io::Read;
 
 use memmap2::MmapMut;
 
@@ -18,7 +20,7 @@ pub(crate) enum Codec {
 }
 
 /// The most that `packed` bytes may inflate to.
-pub(crate) fn size_limit(packed: usize) -> u64 {
+fn size_limit(packed: usize) -> u64 {
     (packed as u64).saturating_mul(MAX_RATIO).clamp(ANY_RATIO_SIZE, MAX_SIZE)
 }
 
@@ -40,5 +42,54 @@ pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64) -> Option<Bytes> {
     // Page faults are a fifth of the time. Where the advice is refused, they merely stay.
     #[cfg(target_os = "linux")]
     let _ = buffer.advise(memmap2::Advice::HugePage);
-    fill(&mut buffer).then(|| buffer.make_read_only().ok().map(Bytes::Mapped))?
+    while_populating(&mut buffer, fill).then(|| buffer.make_read_only().ok().map(Bytes::Mapped))?
+}
+
+/// Runs `fill` while another thread has the kernel clear the pages ahead of it, which halves the time on cold memory.
+#[cfg(target_os = "linux")]
+fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
+    const WORTH_A_THREAD: usize = 16 << 20;
+    let (start, len) = (buffer.as_mut_ptr().expose_provenance(), buffer.len());
+    let done = std::sync::atomic::AtomicBool::new(false);
+    let populate = || {
+        (0..len).step_by(HUGE_PAGE).all(|offset| {
+            let piece = std::ptr::with_exposed_provenance_mut(start + offset);
+            // SAFETY: the piece lies in the mapping, which outlives the thread, and this advice changes no content.
+            let status = unsafe { libc::madvise(piece, HUGE_PAGE.min(len - offset), libc::MADV_POPULATE_WRITE) };
+            status == 0 && !done.load(std::sync::atomic::Ordering::Relaxed)
+        })
+    };
+    std::thread::scope(|scope| {
+        if len >= WORTH_A_THREAD {
+            // Without the thread, `fill` takes the faults itself.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, populate);
+        }
+        let is_filled = fill(buffer);
+        done.store(true, std::sync::atomic::Ordering::Relaxed);
+        is_filled
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
+    fill(buffer)
+}
+
+/// Unpacks a whole xz, zstd or gzip file, as MiniDebugInfo and kernel modules come.
+pub(crate) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+    const XZ_MEMORY_KB: u32 = 256 << 10;
+    let limit = size_limit(packed.len());
+    let reader: Box<dyn Read> = match packed {
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, XZ_MEMORY_KB)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
+        &[0x1f, 0x8b, .., a, b, c, d] => {
+            let size = Some(u32::from_le_bytes([a, b, c, d])).filter(|&size| u64::from(size) <= limit)?;
+            let mut bytes = vec![0; size as usize];
+            return libdeflater::Decompressor::new().gzip_decompress(packed, &mut bytes).ok().map(|_| bytes);
+        }
+        _ => return None,
+    };
+    let mut bytes = Vec::new();
+    let size = reader.take(limit + 1).read_to_end(&mut bytes).ok()?;
+    (size as u64 <= limit).then_some(bytes)
 }

@@ -1,15 +1,39 @@
 //! One executable image: finding it, its symbols, lines, unwind rules and instructions.
+//!
+//! A [`Locator`] turns what a recording says of a file, the kernel or a module into an [`Image`], or into the
+//! reason why it is [`Missing`]. An image reads each of its parts when that is first asked for, from any thread.
+//! [`JitCode`] does the same for code that no file holds.
 
 mod address;
 mod build_id;
+mod cache;
+mod debuginfod;
+mod demangle;
 pub mod dwarf;
 mod elf;
 mod file;
+mod image;
 mod inflate;
 pub mod instructions;
+mod jit;
+mod kernel;
 mod live_code;
+mod locate;
+mod missing;
+mod symbols;
 pub mod unwind;
+mod vdso;
 
 pub use address::{ElfAddress, FileOffset};
 pub use build_id::BuildId;
+pub use cache::{BuildIdCache, CacheEntry, CacheFile};
+pub use debuginfod::{Debuginfod, Download, Progress};
+pub use demangle::{demangle, is_named, short_name};
 pub use elf::{Arch, ElfError, ElfFile, Section, Segment};
+pub use image::Image;
+pub use jit::{JitCode, JitFunction, JitLine};
+pub use kernel::{WantedKernel, WantedModule};
+pub use locate::{Inode, Locator, Settings, StoreError, Wanted};
+pub use missing::{Missing, Reason};
+pub use symbols::{Binding, Symbol};
+pub use vdso::own_vdso;

@@ -1,0 +1,78 @@
+//! From the names that compilers write to the names that programmers do.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use cpp_demangle::{DemangleOptions, ParseOptions};
+
+/// Back-references let a short name spell gigabytes. One that would be longer than this stays mangled.
+const MAX_LEN: usize = 1 << 20;
+/// Real templates nest past the library's default. This depth fits a worker thread's stack.
+const MAX_DEPTH: u32 = 512;
+/// What compilers append, after a dot, to the copies and parts that they make of a function.
+const CLONE_MARKS: [&str; 9] =
+    ["cold", "constprop", "isra", "part", "llvm", "lto_priv", "localalias", "specialized", "__uniq"];
+
+/// A Rust name without its hash, a C++ name with its parameters, and any other as it is. `@plt` and versions stay.
+pub fn demangle(raw: &str) -> Cow<'_, str> {
+    let (name, suffix) = split_version(raw);
+    readable(name, &DemangleOptions::new()).map_or(raw.into(), |name| (name + suffix).into())
+}
+
+/// The name that overloads and clones share: `work` for `work(int) [clone .cold]` and `work.isra.0`.
+pub fn short_name(raw: &str) -> Cow<'_, str> {
+    let (name, suffix) = split_version(raw);
+    let is_mark = |rest: &str| rest.split('.').next().is_some_and(|mark| CLONE_MARKS.contains(&mark));
+    let name =
+        name.match_indices('.').find(|&(dot, _)| is_mark(&name[dot + 1..])).map_or(name, |(dot, _)| &name[..dot]);
+    let short = readable(name, &DemangleOptions::new().no_params().no_return_type()).map_or(name.into(), Cow::Owned);
+    // A stub is not the function that it leads to.
+    if suffix == "@plt" { format!("{short}{suffix}").into() } else { short }
+}
+
+/// Whether a user who types `name` means the symbol `raw`: by its mangled, full or short name.
+pub fn is_named(raw: &str, name: &str) -> bool {
+    raw == name || could_spell(raw, name) && (short_name(raw) == name || demangle(raw) == name)
+}
+
+/// Saves demangling a whole library: the last word of a function's own name is spelt out in the mangled one,
+/// unless it is an operator or one of the standard names that have abbreviations.
+fn could_spell(raw: &str, name: &str) -> bool {
+    let path = name.split(['(', '<', '{', '[']).next().unwrap_or(name);
+    let word = path.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or(path);
+    raw.contains(word) || path.contains("operator") || path.contains("std::") || path.contains(' ') || !path.is_ascii()
+}
+
+fn split_version(raw: &str) -> (&str, &str) {
+    raw.split_at(raw.find('@').unwrap_or(raw.len()))
+}
+
+fn readable(name: &str, options: &DemangleOptions) -> Option<String> {
+    if !name.starts_with("_R") && !name.starts_with("_Z") && !name.starts_with("_GLOBAL_") {
+        return None;
+    }
+    let mut text = Bounded(String::with_capacity(name.len() * 2));
+    if let Some(rust) = is_rust(name).then(|| rustc_demangle::try_demangle(name).ok()).flatten() {
+        write!(text, "{rust:#}").ok()?;
+    } else {
+        let depth = ParseOptions::default().recursion_limit(MAX_DEPTH);
+        let symbol = cpp_demangle::Symbol::new_with_options(name, &depth).ok()?;
+        symbol.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH)).ok()?;
+    }
+    Some(text.0)
+}
+
+/// Rust's legacy scheme is C++'s, with a hash for the last word.
+fn is_rust(name: &str) -> bool {
+    let is_hash = |rest: &[u8]| rest.get(16) == Some(&b'E') && rest[..16].iter().all(u8::is_ascii_hexdigit);
+    name.starts_with("_R") || name.rmatch_indices("17h").any(|(at, _)| is_hash(&name.as_bytes()[at + 3..]))
+}
+
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_LEN { Err(fmt::Error) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,114 @@
+//! The kernel's own list of symbols: `ADDRESS TYPE NAME`, and `[MODULE]` after those of a module.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::file::{leading_hex, open_regular, without_bom};
+use crate::symbols::{Binding, Entry, Kind, Reach, Strings, Table, push_name};
+use crate::{Missing, Reason};
+
+/// The list gives no sizes. A longer gap between two functions is a hole, not code.
+const MAX_FUNCTION: u64 = 1 << 20;
+const MAX_VARIABLE: u64 = 16 << 20;
+
+/// The symbols of the kernel proper, or of one module.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub functions: Arc<Table>,
+    pub variables: Arc<Table>,
+}
+
+pub(crate) struct Kallsyms {
+    pub core: Part,
+    pub modules: BTreeMap<Vec<u8>, Part>,
+}
+
+impl Kallsyms {
+    pub(crate) fn read(path: &Path) -> Result<Self, Missing> {
+        let lists = open_regular(path).and_then(Lists::read).map_err(|error| Reason::Unreadable(error.to_string()));
+        lists.and_then(Lists::finish).map_err(|reason| reason.at(path))
+    }
+
+    pub(crate) fn part(&self, module: Option<&str>) -> Option<&Part> {
+        module.map_or(Some(&self.core), |name| self.modules.get(name.as_bytes()))
+    }
+}
+
+#[derive(Default)]
+struct List {
+    functions: Vec<Entry>,
+    variables: Vec<Entry>,
+}
+
+#[derive(Default)]
+struct Lists {
+    names: Vec<u8>,
+    core: List,
+    modules: BTreeMap<Vec<u8>, List>,
+    has_zeros: bool,
+}
+
+impl Lists {
+    /// Parses each piece as it arrives, while it is in the processor's cache.
+    fn read(input: impl Read) -> io::Result<Self> {
+        let mut input = BufReader::with_capacity(64 << 10, input);
+        let (mut lists, mut straddling) = (Self::default(), Vec::new());
+        while input.read_until(b'\n', &mut straddling)? > 0 {
+            lists.add(without_bom(&straddling));
+            straddling.clear();
+            let (piece, mut start) = (input.buffer(), 0);
+            for end in memchr::memchr_iter(b'\n', piece) {
+                lists.add(&piece[start..end]);
+                start = end + 1;
+            }
+            input.consume(start);
+        }
+        Ok(lists)
+    }
+
+    fn add(&mut self, line: &[u8]) {
+        let Some((address, &[b' ', letter, b' ', ref rest @ ..])) = leading_hex(line.trim_ascii()) else { return };
+        let (name, module) = match rest.strip_suffix(b"]").and_then(|rest| memchr::memrchr(b'[', rest)) {
+            Some(open) => (rest[..open].trim_ascii_end(), Some(&rest[open + 1..rest.len() - 1])),
+            None => (rest, None),
+        };
+        self.has_zeros |= address == 0;
+        let (is_code, binding) = match letter {
+            _ if address == 0 || name.starts_with(b"$") || name.starts_with(b".L") => return,
+            b'T' => (true, Binding::Global),
+            b'W' | b'w' => (true, Binding::Weak),
+            b't' => (true, Binding::Local),
+            b'D' | b'B' | b'R' | b'V' => (false, Binding::Global),
+            b'd' | b'b' | b'r' | b'v' => (false, Binding::Local),
+            _ => return,
+        };
+        let (kind, most) = match name {
+            b"_etext" | b"_einittext" | b"_end" => (Kind::Label, 0),
+            _ if !is_code => (Kind::Plain, MAX_VARIABLE),
+            b"_text" | b"_stext" | b"_sinittext" => (Kind::Label, MAX_FUNCTION),
+            _ if name.ends_with(b"text_start") || name.ends_with(b"text_end") => (Kind::Label, MAX_FUNCTION),
+            _ => (Kind::Plain, MAX_FUNCTION),
+        };
+        let Some(name) = push_name(&mut self.names, name) else { return };
+        let list = module.map_or(&mut self.core, |module| self.modules.entry(module.into()).or_default());
+        let entries = if is_code { &mut list.functions } else { &mut list.variables };
+        entries.push(Entry::new(address, Reach::AtMost(most), name, kind, binding));
+    }
+
+    fn finish(self) -> Result<Kallsyms, Reason> {
+        if self.core.functions.is_empty() {
+            return Err(if self.has_zeros {
+                Reason::HiddenAddresses
+            } else {
+                Reason::Malformed("not kallsyms".into())
+            });
+        }
+        let names = Arc::new(self.names);
+        let table = |entries| Arc::new(Table::new(entries, vec![Strings::Owned(Arc::clone(&names))]));
+        let part = |list: List| Part { functions: table(list.functions), variables: table(list.variables) };
+        let modules = self.modules.into_iter().map(|(name, list)| (name, part(list))).collect();
+        Ok(Kallsyms { core: part(self.core), modules })
+    }
+}

@@ -1,0 +1,209 @@
+//! Finding the file that a recording names, and never another.
+//!
+//! With a build id, any file that has it will do, wherever it is. Without one, only the recorded path will, and
+//! its inode is compared where that means something.
+
+mod debug;
+mod inode;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::file::{open_regular, path_of, under};
+use crate::kernel::KernelSources;
+use crate::vdso::{VDSO, own_vdso};
+use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Image, Missing, Reason};
+pub use inode::Inode;
+pub use store::StoreError;
+
+/// Where to look for files.
+pub struct Settings {
+    /// The folder that stands for the recording machine's `/`.
+    pub symfs: Option<PathBuf>,
+    /// The build-id cache.
+    pub build_id_cache: Option<BuildIdCache>,
+    /// The folders of separate debug files.
+    pub debug_folders: Vec<PathBuf>,
+    /// Who to ask for files that are not here.
+    pub debuginfod: Option<Debuginfod>,
+    /// The kernel's ELF file, as the user named it.
+    pub vmlinux: Option<PathBuf>,
+    /// The kernel's list of symbols, as the user named it.
+    pub kallsyms: Option<PathBuf>,
+    /// Whether to read the JIT files of other users.
+    pub force: bool,
+    /// The folder that holds the running system's `proc`, `sys` and `tmp`.
+    pub system_root: PathBuf,
+}
+
+/// No cache and no network.
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            symfs: None,
+            build_id_cache: None,
+            debug_folders: vec!["/usr/lib/debug".into()],
+            debuginfod: None,
+            vmlinux: None,
+            kallsyms: None,
+            force: false,
+            system_root: "/".into(),
+        }
+    }
+}
+
+impl Settings {
+    /// With the user's build-id cache and debuginfod servers.
+    pub fn from_env() -> Self {
+        Self { build_id_cache: BuildIdCache::from_env(), debuginfod: Debuginfod::from_env(), ..Self::default() }
+    }
+}
+
+/// What a recording says of a mapped file.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted<'a> {
+    /// Its path as recorded, or `[vdso]`.
+    pub path: &'a Path,
+    /// Its build id.
+    pub build_id: Option<&'a BuildId>,
+    /// Where it was stored.
+    pub inode: Option<Inode>,
+    /// A process that mapped it, and may still run in another mount namespace or hold it after its deletion.
+    pub pid: Option<u32>,
+    /// Whether the recording was made on this host, under this kernel. For the vdso: and by a process of our kind.
+    pub recorded_here: bool,
+    /// A time by which the recording had ended. It exposes a file without a build id that was overwritten in place.
+    pub recorded_before: Option<SystemTime>,
+}
+
+impl<'a> Wanted<'a> {
+    /// Whatever file is at a path.
+    pub fn new(path: &'a Path) -> Self {
+        Self { path, build_id: None, inode: None, pid: None, recorded_here: false, recorded_before: None }
+    }
+
+    /// The path without the mark that the kernel appends when a file is unlinked, if it has that.
+    fn deleted_path(&self) -> Option<PathBuf> {
+        self.path.as_os_str().as_encoded_bytes().strip_suffix(b" (deleted)").map(path_of)
+    }
+
+    fn plain_path(&self) -> PathBuf {
+        self.deleted_path().unwrap_or_else(|| self.path.into())
+    }
+}
+
+/// Finds images. Clones share their settings, and what has been read of the kernel.
+#[derive(Clone)]
+pub struct Locator {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) kernel: Arc<KernelSources>,
+}
+
+impl Locator {
+    /// Touches no file yet.
+    pub fn new(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings), kernel: Arc::default() }
+    }
+
+    /// What it was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Finds a program, a library or the vdso; failing that, its debug file. It reads headers only.
+    pub fn open(&self, wanted: &Wanted<'_>) -> Result<Image, Missing> {
+        let path = wanted.plain_path();
+        let file = self.local_program(wanted).or_else(|reason| {
+            let elsewhere = wanted.build_id.and_then(|id| {
+                let local = self.debug_file_by_id(id);
+                local.or_else(|| self.fetch_program(id, &path)).or_else(|| self.fetch_debug_file(id, &path))
+            });
+            elsewhere.ok_or_else(|| reason.at(&path))
+        })?;
+        Ok(Image::of_file(self, path, file))
+    }
+
+    fn local_program(&self, wanted: &Wanted<'_>) -> Result<ElfFile, Reason> {
+        if wanted.path == Path::new(VDSO) {
+            return self.vdso(wanted).ok_or(Reason::OtherVdso);
+        }
+        let path = wanted.plain_path();
+        let at_path = self.open_checked(&self.on_recording_machine(&path), wanted, false);
+        at_path.or_else(|reason| {
+            let cached = wanted.build_id.and_then(|id| {
+                let beside_symfs =
+                    self.settings.symfs.as_ref().zip(path.file_name()).map(|(root, name)| root.join(name));
+                first_of_build(self.cached(id, CacheFile::Elf).chain(beside_symfs), id)
+            });
+            let held =
+                || self.held_by_process(wanted).iter().find_map(|path| self.open_checked(path, wanted, true).ok());
+            cached.or_else(held).ok_or(reason)
+        })
+    }
+
+    /// Opens a file unless it is known to be another; with `needs_proof`, only if it is known to be the same.
+    fn open_checked(&self, path: &Path, wanted: &Wanted<'_>, needs_proof: bool) -> Result<ElfFile, Reason> {
+        let file = open_regular(path)?;
+        let elf = ElfFile::from_file(&file, path)?;
+        if let Some(id) = wanted.build_id {
+            return if elf.is_build(id) { Ok(elf) } else { Err(Reason::OtherBuild) };
+        }
+        let inode = wanted.inode.filter(|_| wanted.recorded_here && self.settings.symfs.is_none());
+        // What is now at the path of a deleted file is its successor, unless the user has put it under symfs.
+        let needs_proof = needs_proof || wanted.deleted_path().is_some() && self.settings.symfs.is_none();
+        let is_same = inode.and_then(|inode| inode.is_of(&file, wanted.recorded_before));
+        if is_same.unwrap_or(!needs_proof) { Ok(elf) } else { Err(Reason::Replaced) }
+    }
+
+    /// The ways to a file through a process that may still have it mapped.
+    fn held_by_process(&self, wanted: &Wanted<'_>) -> Vec<PathBuf> {
+        let Some(pid) = wanted.pid.filter(|_| wanted.recorded_here) else { return Vec::new() };
+        let (process, path) = (self.settings.system_root.join(format!("proc/{pid}")), wanted.plain_path());
+        let mappings = std::fs::read_dir(process.join("map_files")).into_iter().flatten().flatten();
+        let leads_there = |link: &PathBuf| link.read_link().is_ok_and(|to| Wanted::new(&to).plain_path() == path);
+        let links = [process.join("exe")].into_iter().chain(mappings.map(|entry| entry.path()));
+        [self.seen_by(pid, &path)].into_iter().chain(links.filter(leads_there).take(2)).collect()
+    }
+
+    /// A path in the mount namespace of a running process.
+    pub(crate) fn seen_by(&self, pid: u32, path: &Path) -> PathBuf {
+        under(&self.settings.system_root.join(format!("proc/{pid}/root")), path)
+    }
+
+    fn vdso(&self, wanted: &Wanted<'_>) -> Option<ElfFile> {
+        let own = own_vdso().and_then(|bytes| ElfFile::from_bytes(bytes).ok());
+        let Some(id) = wanted.build_id else { return own.filter(|_| wanted.recorded_here) };
+        own.filter(|own| own.is_build(id)).or_else(|| first_of_build(self.cached(id, CacheFile::Vdso), id))
+    }
+
+    /// Where a path of the recording machine is found here.
+    pub(crate) fn on_recording_machine(&self, path: &Path) -> PathBuf {
+        self.settings.symfs.as_ref().map_or_else(|| path.into(), |root| under(root, path))
+    }
+
+    /// A file in the user's cache, and in the one under symfs.
+    pub(crate) fn cached(&self, id: &BuildId, file: CacheFile) -> impl Iterator<Item = PathBuf> {
+        let under_symfs = self.settings.symfs.as_ref().map(|root| BuildIdCache::new(root.join(".debug")));
+        self.settings
+            .build_id_cache
+            .clone()
+            .into_iter()
+            .chain(under_symfs)
+            .filter_map(move |cache| cache.find(id, file))
+    }
+
+    pub(crate) fn fetch_program(&self, id: &BuildId, subject: &Path) -> Option<ElfFile> {
+        first_of_build(self.settings.debuginfod.as_ref()?.program(id, subject), id)
+    }
+
+    pub(crate) fn fetch_debug_file(&self, id: &BuildId, subject: &Path) -> Option<ElfFile> {
+        first_of_build(self.settings.debuginfod.as_ref()?.debug_file(id, subject), id)
+    }
+}
+
+/// The first of some files that has a build id.
+pub(crate) fn first_of_build(paths: impl IntoIterator<Item = PathBuf>, id: &BuildId) -> Option<ElfFile> {
+    paths.into_iter().filter_map(|path| ElfFile::open(&path).ok()).find(|file| file.is_build(id))
+}
