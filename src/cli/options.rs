@@ -164,6 +164,11 @@ impl<S: 'static> Options<S> {
         self
     }
 
+    /// Obeys a key of the user's settings that no option stands for.
+    pub fn setting<T: FromValue + 'static>(self, key: &'static str, set: fn(&mut S, T) -> Result<()>) -> Self {
+        self.checked("=VALUE", "", set).config(key)
+    }
+
     /// Adds a table that fills one part of the settings, such as a group that several commands share.
     pub fn include<P: 'static>(mut self, table: Options<P>, part: fn(&mut S) -> &mut P) -> Self {
         self.rules.extend(table.rules.into_iter().map(|Rule { row, apply, negate }| Rule {
@@ -186,7 +191,7 @@ impl<S: 'static> Options<S> {
 
     /// The description of each option, in the table's order.
     pub fn rows(self) -> Vec<Row> {
-        self.rules.into_iter().map(|rule| rule.row).collect()
+        self.rules.into_iter().map(|rule| rule.row).filter(|row| row.names().next().is_some()).collect()
     }
 
     /// Applies the user's settings, which the command line may then override.

@@ -2,6 +2,8 @@
 
 mod config;
 mod help;
+mod measuring;
+mod record;
 mod version;
 
 use std::ffi::OsString;
@@ -15,6 +17,8 @@ use crate::cli::{self, Config, Context, Entry, FromValue, Operands, Options, Par
 /// The commands, in the order of the overview.
 const COMMANDS: &[Entry] = &[
     // Recording
+    Entry::of::<record::Record>(),
+    Entry::of::<record::MemRecord>(),
     // Reading a recording
     // The rest
     Entry::of::<config::ConfigCommand>(),

@@ -1,5 +1,6 @@
 //! Writes a recording, as a file or for a pipe.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 
@@ -16,6 +17,8 @@ use crate::{Header, RecordType};
 const LARGEST_BODY: usize = 0xfff8 - HEADER_SIZE;
 /// The most bytes that are compressed between two flushes. Readers size their buffer by it.
 const LARGEST_PIECE: usize = 1 << 20;
+/// Enough to make room for the features even where each round is one small sample.
+const REMEMBERED_ROUNDS: usize = 4096;
 
 enum Output {
     File(File),
@@ -29,6 +32,8 @@ pub struct Writer {
     /// The bytes before the records, as they were first written.
     preamble: Vec<u8>,
     data_size: u64,
+    /// The size of the data at the latest markers, where the file can be cut.
+    round_ends: VecDeque<u64>,
 }
 
 impl Writer {
@@ -45,7 +50,13 @@ impl Writer {
 
     fn start(mut output: Output, preamble: Vec<u8>, zstd_level: Option<i32>) -> io::Result<Self> {
         output.writer().write_all(&preamble)?;
-        Ok(Self { output, compressor: zstd_level.map(Compressor::new).transpose()?, preamble, data_size: 0 })
+        Ok(Self {
+            output,
+            compressor: zstd_level.map(Compressor::new).transpose()?,
+            preamble,
+            data_size: 0,
+            round_ends: VecDeque::new(),
+        })
     }
 
     /// Appends the kernel's records, compressed if that was asked for. A record may be split over two calls.
@@ -71,6 +82,10 @@ impl Writer {
         let mut record = Vec::new();
         write_record(kind, 0, &mut record, |_| {});
         self.write_plain(&record)?;
+        if self.round_ends.len() == REMEMBERED_ROUNDS {
+            self.round_ends.pop_front();
+        }
+        self.round_ends.push_back(self.data_size);
         self.output.writer().flush()
     }
 
@@ -87,26 +102,39 @@ impl Writer {
         }
         let compression = self.compressor.as_ref().map(|c| (c.level, (c.taken / self.data_size) as u32));
         let features = with_compression(header.features_to_write(), compression);
-        let data_end = self.size();
         let Output::File(file) = &mut self.output else { return self.output.writer().flush() };
-
-        let (mut sections, mut bitmap) = (Vec::new(), [0u64; 4]);
-        let mut offset = data_end + 16 * features.iter().count() as u64;
-        for (number, bytes) in features.iter() {
-            bitmap[number as usize / 64] |= 1 << (number % 64);
-            Words::from(&[offset, bytes.len() as u64][..]).write(&mut sections);
-            offset += bytes.len() as u64;
+        let mut end = |data_size, features: &Features| end_file(file, &mut self.preamble, data_size, features);
+        let Err(error) = end(self.data_size, &features) else { return Ok(()) };
+        // On a full disk the last rounds give way, since no reader can do without some of the features.
+        if !self.round_ends.iter().rev().any(|&size| end(size, &features).is_ok()) {
+            end(self.round_ends.front().copied().unwrap_or(self.data_size), &Features::default())?;
         }
-        features.iter().for_each(|(_, bytes)| sections.extend(bytes));
-        // A write that failed half-way has left part of a record behind the data.
-        file.seek(SeekFrom::Start(data_end))?;
-        file.write_all(&sections)?;
-
-        self.preamble[48..56].copy_from_slice(&self.data_size.to_ne_bytes());
-        self.preamble[72..FILE_HEADER_SIZE].copy_from_slice(bytemuck::bytes_of(&bitmap));
-        file.rewind()?;
-        file.write_all(&self.preamble[..FILE_HEADER_SIZE])
+        Err(error)
     }
+}
+
+/// Cuts a file after its records, appends the features, and completes the header in `preamble`.
+fn end_file(file: &mut File, preamble: &mut [u8], data_size: u64, features: &Features) -> io::Result<()> {
+    let data_end = preamble.len() as u64 + data_size;
+    let (mut sections, mut bitmap) = (Vec::new(), [0u64; 4]);
+    let mut offset = data_end + 16 * features.iter().count() as u64;
+    for (number, bytes) in features.iter() {
+        bitmap[number as usize / 64] |= 1 << (number % 64);
+        Words::from(&[offset, bytes.len() as u64][..]).write(&mut sections);
+        offset += bytes.len() as u64;
+    }
+    features.iter().for_each(|(_, bytes)| sections.extend(bytes));
+    // A write that failed half-way has left part of a record behind the data.
+    if file.metadata()?.len() > data_end {
+        file.set_len(data_end)?;
+    }
+    file.seek(SeekFrom::Start(data_end))?;
+    file.write_all(&sections)?;
+
+    preamble[48..56].copy_from_slice(&data_size.to_ne_bytes());
+    preamble[72..FILE_HEADER_SIZE].copy_from_slice(bytemuck::bytes_of(&bitmap));
+    file.rewind()?;
+    file.write_all(&preamble[..FILE_HEADER_SIZE])
 }
 
 impl Output {
