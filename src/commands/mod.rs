@@ -1,9 +1,13 @@
 //! The table of commands, and the options that come before a command's name.
 
+mod analysis;
 mod config;
+mod evlist;
 mod help;
 mod measuring;
 mod record;
+mod report;
+mod script;
 mod version;
 
 use std::ffi::OsString;
@@ -20,6 +24,9 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<record::Record>(),
     Entry::of::<record::MemRecord>(),
     // Reading a recording
+    Entry::of::<report::Report>(),
+    Entry::of::<script::Script>(),
+    Entry::of::<evlist::Evlist>(),
     // The rest
     Entry::of::<config::ConfigCommand>(),
     Entry::of::<version::Version>(),

@@ -1,6 +1,9 @@
 //! Tests that run the program, with a module for each topic.
 
 mod command_line;
+mod report;
+mod script;
+mod timeline;
 
 use std::process::{Command, Output};
 
@@ -48,6 +51,12 @@ fn perfx_stderr(scratch: &Scratch, arguments: &str, status: i32) -> String {
     let stderr = String::from_utf8_lossy(&stderr).into_owned();
     assert_eq!(actual.code(), Some(status), "perfx {arguments}: {stderr}");
     stderr
+}
+
+/// The lines of some output that are neither blank nor comments, with one space between their words.
+fn rows(text: &str) -> Vec<String> {
+    let lines = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
+    lines.map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect()
 }
 
 /// Fails, showing the text, unless it holds `part`.

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use memmap2::Mmap;
 
 /// Opens a regular file. A FIFO would block, and merely opening a device can have effects.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     let check = |metadata: std::fs::Metadata| match metadata.is_file() {
         true => Ok(()),
         false => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
@@ -59,7 +59,7 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// A path that a file stores as bytes.
-pub(crate) fn path_of(bytes: &[u8]) -> PathBuf {
+pub fn path_of(bytes: &[u8]) -> PathBuf {
     #[cfg(unix)]
     return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
     #[cfg(not(unix))]

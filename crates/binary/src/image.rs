@@ -117,7 +117,7 @@ impl Image {
         // A start identifies a symbol, so the padding of a named function belongs to that.
         let named = self.function_table().symbol_at(start).filter(|named| named.start == start);
         named.or_else(|| {
-            Some(Symbol { start, size, name: format!("sub_{:x}", start.0).into(), binding: Binding::Local })
+            Some(Symbol { start, size, name: format!("sub_{:x}", start.0).into(), binding: Binding::Nameless })
         })
     }
 

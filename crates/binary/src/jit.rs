@@ -171,4 +171,13 @@ impl JitCode {
     pub fn counts_cycles(&self) -> bool {
         self.dump.as_ref().is_some_and(|dump| dump.counts_cycles)
     }
+
+    /// When a jitdump was opened, on the clock of its functions. V8 puts the time of day into the header, so a time
+    /// that is not shortly before the first function's gives way to that.
+    pub fn created(&self) -> u64 {
+        const MINUTE: u64 = 60_000_000_000;
+        let first = self.functions().next().map_or(0, |function| function.time);
+        let stated = self.dump.as_ref().map(|dump| dump.created);
+        stated.filter(|stated| (first.saturating_sub(MINUTE)..=first).contains(stated)).unwrap_or(first)
+    }
 }

@@ -30,6 +30,7 @@ pub use cache::{BuildIdCache, CacheEntry, CacheFile};
 pub use debuginfod::{Debuginfod, Download, Progress};
 pub use demangle::{demangle, is_named, short_name};
 pub use elf::{Arch, ElfError, ElfFile, Section, Segment};
+pub use file::{open_regular, path_of};
 pub use image::Image;
 pub use jit::{JitCode, JitFunction, JitLine};
 pub use kernel::{WantedKernel, WantedModule};

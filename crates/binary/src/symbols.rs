@@ -36,6 +36,8 @@ pub enum Binding {
     Weak,
     /// Its own file only.
     Local,
+    /// Nobody: there is no symbol, and the name is made up.
+    Nameless,
 }
 
 /// What a name stands for; the better name for an address first.

@@ -69,6 +69,8 @@ pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
     pub const DUMMY: u64 = 9;
+    /// All, minor and major.
+    pub const PAGE_FAULTS: [u64; 3] = [2, 5, 6];
 }
 
 /// What an event counts and what its samples hold. The layout is the kernel's, so it can be passed to the kernel.
@@ -174,12 +176,29 @@ impl Attr {
         self.kind == kind::SOFTWARE && matches!(self.config, software::CPU_CLOCK | software::TASK_CLOCK)
     }
 
+    /// Whether the event's data addresses are worth looking up in the process's mappings, as those of page faults are.
+    pub fn samples_mapped_data(&self) -> bool {
+        self.kind == kind::SOFTWARE && software::PAGE_FAULTS.contains(&self.config)
+    }
+
+    /// Whether times are those of `CLOCK_MONOTONIC`, and not of the scheduler's own clock.
+    pub fn uses_monotonic_clock(&self) -> bool {
+        self.flags.contains(AttrFlags::USE_CLOCKID) && self.clockid == 1
+    }
+
     /// Whether the event only carries other records, and never samples.
     pub fn is_dummy(&self) -> bool {
         self.kind == kind::SOFTWARE && self.config == software::DUMMY
     }
 
+    /// Whether samples have call stacks, whether the kernel walked them or copied them.
+    #[inline]
+    pub fn has_stacks(&self) -> bool {
+        self.sample_type.contains(SampleType::CALLCHAIN) || self.has_stack_copies()
+    }
+
     /// Whether samples hold the registers and stack copy that an unwinder needs.
+    #[inline]
     pub fn has_stack_copies(&self) -> bool {
         self.sample_type.contains(SampleType::REGS_USER | SampleType::STACK_USER) && self.sample_stack_user != 0
     }

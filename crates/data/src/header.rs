@@ -170,7 +170,7 @@ impl Header {
     }
 
     /// A sample record with its event, or `None` if the header does not list that event.
-    #[inline]
+    #[inline(always)]
     pub fn sample<'a>(&'a self, record: Record<'a>) -> Result<Option<Sample<'a>>, Malformed> {
         let event = match &self.events[..] {
             [] => return Err(Malformed("a sample comes before any event is described")),
@@ -215,8 +215,7 @@ impl Header {
         }
     }
 
-    /// Names the events from the features. In a pipe, either may come first.
-    pub(crate) fn name_events(&mut self) {
+    fn name_events(&mut self) {
         let descriptions = self.features.fields(features::EVENT_DESC).and_then(|f| described_events(f).ok());
         for (index, (name, first_id)) in descriptions.into_iter().flatten().enumerate() {
             let index = first_id.and_then(|id| self.event_of_counter(id)).map_or(index, EventId::index);

@@ -23,6 +23,8 @@ const HEAD: [SampleType; 9] = [
 
 /// Markers in a call chain that say whose addresses follow.
 pub mod context {
+    use crate::CpuMode;
+
     /// The kernel's.
     pub const KERNEL: u64 = -128i64 as u64;
     /// The process's.
@@ -32,16 +34,23 @@ pub mod context {
     /// Every word from here up is a marker.
     pub const LOWEST: u64 = -4095i64 as u64;
 
+    const MODES: [(u64, CpuMode); 5] = [
+        (KERNEL, CpuMode::Kernel),
+        (USER, CpuMode::User),
+        (-32i64 as u64, CpuMode::Hypervisor),
+        (-2176i64 as u64, CpuMode::GuestKernel),
+        (-2560i64 as u64, CpuMode::GuestUser),
+    ];
+
     /// The mode that a marker switches to.
-    pub fn mode(marker: u64) -> crate::CpuMode {
-        match marker as i64 {
-            -32 => crate::CpuMode::Hypervisor,
-            -128 => crate::CpuMode::Kernel,
-            -512 | -640 => crate::CpuMode::User,
-            -2176 => crate::CpuMode::GuestKernel,
-            -2560 => crate::CpuMode::GuestUser,
-            _ => crate::CpuMode::Unknown,
-        }
+    #[inline]
+    pub fn mode(marker: u64) -> CpuMode {
+        MODES.into_iter().find(|&(known, _)| known == marker).map_or(CpuMode::Unknown, |(_, mode)| mode)
+    }
+
+    /// The marker that switches to a mode.
+    pub fn marker(mode: CpuMode) -> u64 {
+        MODES.into_iter().find(|&(_, known)| known == mode).map_or(USER, |(marker, _)| marker)
     }
 }
 

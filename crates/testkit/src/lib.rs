@@ -1,12 +1,15 @@
 //! What the tests of perfx share: a scratch folder that builds programs, a way to skip a test that the
 //! machine cannot run, and the settings of property tests.
 
+mod story;
+
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use proptest::test_runner::{Config, RngSeed};
+pub use story::Story;
 
 /// Leaves the test unless every named program is installed; see [`skip`].
 #[macro_export]

@@ -24,6 +24,7 @@ type Input<'a> = EndianSlice<'a, RunTimeEndian>;
 pub(super) struct Details {
     pub arch: Arch,
     pub counts_cycles: bool,
+    pub created: u64,
     endian: RunTimeEndian,
     bodies: Vec<Body>,
 }
@@ -55,6 +56,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
     let field = |offset: usize| Some(Input::new(bytes.get(offset..HEADER_SIZE)?, endian));
     let header_size = field(8)?.read_u32().ok()? as usize;
     let arch = Arch::from_machine(field(12)?.read_u32().ok()? as u16);
+    let created = field(24)?.read_u64().ok()?;
     let counts_cycles = field(32)?.read_u64().ok()? & FLAG_ARCH_TIMESTAMP != 0;
     let mut records = Input::new(bytes.get(header_size.max(HEADER_SIZE)..)?, endian);
     let mut parser = Parser { file, loads: vec![], bodies: vec![], by_id: <_>::default(), announced: <_>::default() };
@@ -67,7 +69,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
             _ => Ok(()),
         };
     }
-    Some((parser.loads, Details { arch, counts_cycles, endian, bodies: parser.bodies }))
+    Some((parser.loads, Details { arch, counts_cycles, created, endian, bodies: parser.bodies }))
 }
 
 fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a>)> {

@@ -89,11 +89,6 @@ impl Block {
         &self.header
     }
 
-    /// How many bytes of the input the block accounts for.
-    pub fn stored_size(&self) -> u64 {
-        self.stored_size
-    }
-
     /// How many of its records are samples.
     pub fn sample_count(&self) -> usize {
         self.index.samples
@@ -123,13 +118,13 @@ impl Block {
     }
 
     /// The record at an offset that this block gave out.
-    #[inline]
+    #[inline(always)]
     pub fn record_at(&self, offset: u32) -> Option<Record<'_>> {
         Record::first(self.bytes().get(offset as usize..)?, self.header.order).ok()
     }
 
     /// One of this block's records as a sample, unless it is something else or of an unknown event.
-    #[inline]
+    #[inline(always)]
     pub fn sample<'a>(&'a self, record: Record<'a>) -> Option<Sample<'a>> {
         // The framer has refused the samples that are too short.
         if record.kind == RecordType::SAMPLE { self.header.sample(record).ok()? } else { None }

@@ -252,11 +252,6 @@ impl Framer {
         }
         Ok(())
     }
-
-    /// Applies a change to the header that is not one record's.
-    pub fn edit_header(&mut self, edit: impl FnOnce(&mut Header)) {
-        edit(Arc::make_mut(&mut self.header));
-    }
 }
 
 /// Turns a sample's running totals into periods. One counter writes to one ring, so the file has its samples in order.

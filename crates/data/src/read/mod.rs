@@ -39,6 +39,13 @@ pub struct Batch {
     pub header: Arc<Header>,
 }
 
+impl Batch {
+    /// How many bytes of the input it accounts for.
+    pub fn stored_size(&self) -> u64 {
+        self.blocks.iter().map(|block| block.stored_size).sum()
+    }
+}
+
 /// How a recording ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
@@ -131,7 +138,7 @@ impl Reader {
         self.layout
     }
 
-    /// How many bytes of records are stored, where that is known. [`Block::stored_size`] adds up to it.
+    /// How many bytes of records are stored, where that is known. [`Batch::stored_size`] adds up to it.
     pub fn stored_size(&self) -> Option<u64> {
         self.size
     }

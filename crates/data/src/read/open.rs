@@ -123,7 +123,6 @@ fn read_preamble(source: Source, header: Header, size: Option<u64>, start: Origi
     if reader.header().events().is_empty() {
         return Err(start.plus(PIPE_HEADER_SIZE).damaged(Malformed("it ends before any event is described")));
     }
-    reader.framer.edit_header(Header::name_events);
     Ok(reader)
 }
 

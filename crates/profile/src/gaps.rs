@@ -1,0 +1,81 @@
+//! What a profile lacks, and what the user can do about it.
+
+use std::collections::BTreeMap;
+
+use perfx_data::Header;
+
+use crate::{FileId, Files, LocationId, Names};
+
+/// Smaller gaps are not worth a note.
+const NOTABLE_PERCENT: f64 = 1.0;
+
+/// Counts the samples that lack a name or a whole stack.
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    samples: u64,
+    unnamed: BTreeMap<FileId, u64>,
+    /// By the file of the last frame that was found.
+    cut: BTreeMap<FileId, u64>,
+}
+
+impl Gaps {
+    /// Counts some samples at `location` with this stack, leaf first.
+    #[inline]
+    pub fn count(
+        &mut self,
+        names: &Names,
+        location: LocationId,
+        mut stack: impl DoubleEndedIterator<Item = LocationId>,
+        samples: u64,
+    ) {
+        self.samples += samples;
+        let place = names.place(location);
+        if !place.is_named {
+            *self.unnamed.entry(place.location.file).or_default() += samples;
+        }
+        if stack.next_back() == Some(LocationId::TRUNCATED) {
+            *self.cut.entry(names.place(stack.next_back().unwrap_or(location)).location.file).or_default() += samples;
+        }
+    }
+
+    /// Adds the counts of other samples.
+    pub fn add(&mut self, other: &Self) {
+        self.samples += other.samples;
+        for (ours, theirs) in [(&mut self.unnamed, &other.unnamed), (&mut self.cut, &other.cut)] {
+            theirs.iter().for_each(|(&file, count)| *ours.entry(file).or_default() += count);
+        }
+    }
+
+    /// At most one sentence about names, and one about stacks.
+    pub fn notes(&self, files: &Files, header: &Header) -> Vec<String> {
+        let names = self.notable(&self.unnamed).map(|(percent, file)| {
+            format!("{percent:.0}% of samples have no name; most are in {}", files[file].why_unnamed())
+        });
+        let stacks = self
+            .notable(&self.cut)
+            .map(|(percent, file)| format!("{percent:.0}% of stacks are cut short; {}", why_cut(files, file, header)));
+        names.into_iter().chain(stacks).collect()
+    }
+
+    /// The share of all these samples, and the file with the most.
+    fn notable(&self, counts: &BTreeMap<FileId, u64>) -> Option<(f64, FileId)> {
+        let percent = 100.0 * counts.values().sum::<u64>() as f64 / self.samples as f64;
+        let (&file, _) = counts.iter().max_by_key(|&(_, count)| count)?;
+        (percent > NOTABLE_PERCENT).then_some((percent, file))
+    }
+}
+
+fn why_cut(files: &Files, last: FileId, header: &Header) -> String {
+    let attrs = || header.events().iter().map(|event| event.attr());
+    match attrs().find(|attr| attr.has_stack_copies()) {
+        None => {
+            "they are deeper than was recorded; raise kernel.perf_event_max_stack, or use --call-graph dwarf".into()
+        }
+        Some(_) if files[last].image().is_none() => format!("most end in {}", files[last].why_unnamed()),
+        Some(attr) => format!(
+            "most end in {}, as when they outgrow the {} bytes that were copied; record with --call-graph dwarf,65528",
+            files[last].name(),
+            attr.sample_stack_user
+        ),
+    }
+}

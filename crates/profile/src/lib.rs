@@ -1,0 +1,40 @@
+//! From the records of a recording to named, counted stacks, and the queries on them.
+//!
+//! ```text
+//! batches -> timeline -> fold -> resolve -> query
+//!                    \-> stream (resolving as it goes)
+//! ```
+//!
+//! A [`Session`] reads batches and keeps the [`Timeline`], which knows what each thread was called and had mapped at
+//! each moment. Workers turn a sample's addresses into [`Location`]s, places in a file that are the same in every
+//! process. [`Session::fold`] counts equal stacks into a [`Profile`]; [`Session::stream`] hands out every sample in
+//! time order. Either way, [`Names`] looks each location up once. The [`query`] module makes tables and trees of a
+//! profile.
+//!
+//! Threads race to number locations and rows, so nothing that is shown may depend on the order of those two.
+
+mod files;
+mod fold;
+mod gaps;
+mod intern;
+mod location;
+mod names;
+mod observer;
+pub mod parallel;
+mod profile;
+pub mod query;
+mod selection;
+mod session;
+mod stack;
+pub mod stream;
+mod timeline;
+
+pub use files::{CodeFile, FileId, FileKind, Files, Lookup};
+pub use fold::{Attribute, Needs};
+pub use gaps::Gaps;
+pub use location::{Location, LocationId, Role};
+pub use names::{Detail, Frame, Function, FunctionId, FunctionKind, Names, Place, SourceFileId, SourceLine};
+pub use profile::{Cost, Profile, Row};
+pub use selection::Selection;
+pub use session::Session;
+pub use timeline::{CommId, Thread, ThreadNames, Timeline};

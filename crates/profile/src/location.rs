@@ -1,0 +1,134 @@
+//! Places in files. The same code has the same location in every process, wherever it was loaded.
+
+use std::hash::BuildHasher;
+use std::sync::Mutex;
+
+use bytemuck::{Pod, Zeroable};
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+use perfx_binary::FileOffset;
+use perfx_data::CpuMode;
+
+use crate::FileId;
+use crate::parallel::lock;
+
+/// The number of a [`Location`]. Its value differs from run to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct LocationId(pub u32);
+
+impl LocationId {
+    /// The last frame of a stack that was cut short.
+    pub const TRUNCATED: Self = Self(0);
+
+    /// The number as an index.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What an address meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// An instruction that was about to run.
+    Instruction,
+    /// A return address. The location is one byte before it, inside the call.
+    Caller,
+    /// Data that was touched.
+    Data,
+    /// Nothing: see [`LocationId::TRUNCATED`].
+    Truncated,
+}
+
+/// A place in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Location {
+    /// The file, or [`FileId::UNKNOWN`].
+    pub file: FileId,
+    /// Where in it. Where there is no file on disk to count in, this is the virtual address.
+    pub offset: FileOffset,
+    /// What the address meant.
+    pub role: Role,
+    /// Whose address it was.
+    pub mode: CpuMode,
+    /// In generated code, which of the functions that had this address in turn.
+    pub jit_function: Option<u32>,
+    /// The virtual address as recorded, if [`Needs::addresses`](crate::Needs::addresses) asked for it, or else 0.
+    pub address: u64,
+}
+
+impl Location {
+    /// The offset of the address that was recorded, which for a caller is its return address.
+    pub fn recorded_offset(&self) -> FileOffset {
+        FileOffset(self.offset.0.wrapping_add((self.role == Role::Caller).into()))
+    }
+}
+
+/// Ids by location, small enough for a worker to consult at every frame.
+#[derive(Default)]
+pub(crate) struct LocationIds(HashTable<(Key, LocationId)>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed(4))]
+struct Key {
+    offset: u64,
+    /// The virtual address; or for generated code, whose offset is that already, the function.
+    variant: u64,
+    file: u32,
+    kind: u32,
+}
+
+impl Key {
+    #[inline]
+    fn hash(self) -> u64 {
+        // The other fields seldom tell two locations apart.
+        FixedState::default().hash_one((self.offset ^ u64::from(self.file) << 40, self.variant))
+    }
+}
+
+impl LocationIds {
+    /// The id of a location, which `number` gives the first time.
+    #[inline(always)]
+    pub fn get(&mut self, location: Location, number: impl FnOnce() -> LocationId) -> LocationId {
+        let Location { file, offset, role, mode, jit_function, address } = location;
+        let kind = role as u32 | (mode as u32) << 8 | u32::from(jit_function.is_some()) << 16;
+        let key = Key { offset: offset.0, variant: jit_function.map_or(address, u64::from), file: file.0, kind };
+        match self.0.find(key.hash(), |(known, _)| *known == key) {
+            Some(&(_, id)) => id,
+            None => self.insert(key, number),
+        }
+    }
+
+    #[cold]
+    fn insert(&mut self, key: Key, number: impl FnOnce() -> LocationId) -> LocationId {
+        self.0.insert_unique(key.hash(), (key, number()), |(key, _)| key.hash()).get().1
+    }
+}
+
+/// Numbers the locations of one session. A worker comes here once for each location, not for each sample.
+pub(crate) struct Locations(Mutex<(LocationIds, Vec<Location>)>);
+
+impl Default for Locations {
+    fn default() -> Self {
+        let locations = Self(Mutex::default());
+        let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(0), CpuMode::User);
+        locations.intern(Location { file, offset, role: Role::Truncated, mode, jit_function: None, address: 0 });
+        locations
+    }
+}
+
+impl Locations {
+    pub fn intern(&self, location: Location) -> LocationId {
+        let (ids, all) = &mut *lock(&self.0);
+        ids.get(location, || {
+            all.push(location);
+            LocationId(all.len() as u32 - 1)
+        })
+    }
+
+    /// The locations from the number `first` on.
+    pub fn since(&self, first: usize) -> Vec<Location> {
+        lock(&self.0).1[first..].to_vec()
+    }
+}

@@ -1,0 +1,191 @@
+//! What one file says about its locations.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use perfx_binary::dwarf::{self, SourceFile, Sources};
+use perfx_binary::{Binding, ElfAddress, FileOffset, Image, JitCode, Symbol};
+use perfx_data::CpuMode;
+use rayon::prelude::*;
+
+use super::{Detail, Function, FunctionKind};
+use crate::{CodeFile, FileKind, Location, Role};
+
+/// Where signal handlers return to. The kernel puts the address on the stack, so no call comes before it.
+const SIGNAL_TRAMPOLINES: [&str; 4] = ["__restore_rt", "__restore", "__kernel_rt_sigreturn", "__kernel_sigreturn"];
+
+/// A line, by the index of its file in [`Answers::source_files`].
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub file: usize,
+    pub line: u32,
+}
+
+pub struct Answer {
+    pub elf_address: Option<ElfAddress>,
+    pub address: u64,
+    /// How many of [`Answers::frames`] are this location's; at least one.
+    pub frame_count: usize,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    /// In the order of the locations.
+    pub places: Vec<Answer>,
+    /// An index in `functions`, and a line.
+    pub frames: Vec<(usize, Option<Line>)>,
+    pub functions: Vec<Function>,
+    pub source_files: Vec<SourceFile>,
+}
+
+impl Answers {
+    /// `locations` are sorted, and all in `file`.
+    pub fn new(file: &CodeFile, locations: &[Location], detail: Detail) -> Self {
+        let mut answers = Self::default();
+        if let Some(image) = detail.symbols.then(|| file.image()).flatten() {
+            answers.ask_image(image, locations, detail);
+        } else if let Some(code) = detail.symbols.then(|| file.jit_code()).flatten() {
+            answers.ask_jit(code, locations, detail);
+        } else {
+            locations.iter().for_each(|location| answers.add_without_file(file, location));
+        }
+        if !detail.mangled {
+            answers.functions.par_iter_mut().with_min_len(64).for_each(demangle);
+        }
+        answers
+    }
+
+    fn ask_image(&mut self, image: &Image, locations: &[Location], detail: Detail) {
+        let addresses = Vec::from_iter(locations.iter().map(|location| image.elf_address(location.offset)));
+        let mut distinct = Vec::from_iter(addresses.iter().flatten().copied());
+        distinct.sort_unstable();
+        distinct.dedup();
+        let symbol_of = |(location, address): (&Location, &Option<ElfAddress>)| symbol_at(image, location, (*address)?);
+        let (sources, symbols): (Sources, Vec<_>) = rayon::join(
+            || sources_at(image, &distinct, detail),
+            || locations.par_iter().zip(&addresses).with_min_len(1024).map(symbol_of).collect(),
+        );
+        self.source_files = sources.files().to_vec();
+        // The inlined functions come first, so that a name's index is its function's.
+        let inlined = |name: &dwarf::FunctionName| function(FunctionKind::Inlined, &locations[0], &name.text, 0, 0);
+        self.functions.extend(sources.names().iter().map(inlined));
+
+        let line_of = |at: dwarf::Location| Line { file: at.file.index(), line: at.line };
+        for ((location, elf_address), symbol) in locations.iter().zip(addresses).zip(symbols) {
+            let first_frame = self.frames.len();
+            let mut line = None;
+            if let Some(index) = elf_address.and_then(|address| distinct.binary_search(&address).ok()) {
+                line = sources.location(index).map(line_of);
+                for frame in sources.inlined(index) {
+                    self.frames.push((frame.name.index(), std::mem::replace(&mut line, frame.call_site.map(line_of))));
+                }
+            }
+            let address = shown_address(location, elf_address.map_or(location.offset.0, |address| address.0));
+            let physical = match symbol {
+                Some(Symbol { start, size, name, binding }) => {
+                    let kind = if binding == Binding::Nameless { FunctionKind::Nameless } else { FunctionKind::Symbol };
+                    self.physical(kind, location, start.0, || function(kind, location, &name, start.0, size))
+                }
+                None => self.lone_address(location, address),
+            };
+            self.frames.push((physical, line));
+            self.places.push(Answer { elf_address, address, frame_count: self.frames.len() - first_frame });
+        }
+    }
+
+    fn ask_jit(&mut self, code: &JitCode, locations: &[Location], detail: Detail) {
+        let mut file_indexes = HashMap::default();
+        for location in locations {
+            let FileOffset(address) = location.offset;
+            let Some(found) = location.jit_function.and_then(|index| code.function(index as usize)) else {
+                self.add_single(location, None, |answers, address| answers.lone_address(location, address));
+                continue;
+            };
+            let line = detail.lines.then(|| code.line_at(&found, address)).flatten().map(|found| {
+                let file = *file_indexes.entry(found.file).or_insert_with_key(|path| {
+                    self.source_files.push(SourceFile { path: path.as_ref().into(), md5: None });
+                    self.source_files.len() - 1
+                });
+                Line { file, line: found.line }
+            });
+            let make = || function(FunctionKind::Symbol, location, &found.name, found.start, found.size);
+            self.add_single(location, line, |answers, _| {
+                answers.physical(FunctionKind::Symbol, location, found.start, make)
+            });
+        }
+    }
+
+    fn add_without_file(&mut self, file: &CodeFile, location: &Location) {
+        self.add_single(location, None, |answers, address| {
+            let (kind, name, start, size) = match (location.role, file.kind()) {
+                (Role::Truncated, _) => (FunctionKind::Truncated, "[truncated]", 0, 0),
+                (_, FileKind::KernelSymbol(start, size)) => (FunctionKind::Symbol, file.name(), start, size.into()),
+                _ => return answers.lone_address(location, address),
+            };
+            answers.physical(kind, location, start, || function(kind, location, name, start, size))
+        });
+    }
+
+    /// Adds a location without an ELF address or inline frames. `physical` is given the address to show.
+    fn add_single(&mut self, location: &Location, line: Option<Line>, physical: impl FnOnce(&mut Self, u64) -> usize) {
+        let address = shown_address(location, location.offset.0);
+        let function = physical(self, address);
+        self.frames.push((function, line));
+        self.places.push(Answer { elf_address: None, address, frame_count: 1 });
+    }
+
+    /// The index of a physical function. Locations are sorted, so if it is not new it is usually the last.
+    fn physical(&mut self, kind: FunctionKind, at: &Location, start: u64, make: impl FnOnce() -> Function) -> usize {
+        let is_it = |f: &Function| (f.kind, f.start, f.mode, f.jit_function) == (kind, start, at.mode, at.jit_function);
+        if !self.functions.last().is_some_and(is_it) {
+            self.functions.push(make());
+        }
+        self.functions.len() - 1
+    }
+
+    fn lone_address(&mut self, location: &Location, address: u64) -> usize {
+        let name = || if address == 0 { "0".repeat(16) } else { format!("{address:#018x}") };
+        let make = || function(FunctionKind::Address, location, &name(), address, 0);
+        self.physical(FunctionKind::Address, location, address, make)
+    }
+}
+
+fn shown_address(location: &Location, looked_up: u64) -> u64 {
+    looked_up.wrapping_add((location.role == Role::Caller).into())
+}
+
+fn function(kind: FunctionKind, location: &Location, name: &str, start: u64, size: u64) -> Function {
+    let (name, Location { file, mode, jit_function, .. }) = (Arc::<str>::from(name), *location);
+    Function { kind, file, mode, raw_name: name.clone(), name, start, size, jit_function }
+}
+
+fn demangle(function: &mut Function) {
+    if let std::borrow::Cow::Owned(name) = perfx_binary::demangle(&function.raw_name) {
+        function.name = name.into();
+    }
+}
+
+fn symbol_at<'a>(image: &'a Image, location: &Location, address: ElfAddress) -> Option<Symbol<'a>> {
+    if location.role == Role::Data {
+        return image.data_symbol_at(address).or_else(|| image.symbol_at(address));
+    }
+    let symbol = image.symbol_at(address);
+    let next = ElfAddress(address.0.wrapping_add(1));
+    let ends_here = symbol.as_ref().is_none_or(|symbol| next.0.wrapping_sub(symbol.start.0) >= symbol.size);
+    if location.role != Role::Caller || !ends_here {
+        return symbol;
+    }
+    // A recorded chain does not say which of its frames were interrupted, and these can be at a function's first byte.
+    let was_interrupted = |at: &Symbol| location.mode == CpuMode::Kernel || SIGNAL_TRAMPOLINES.contains(&&*at.name);
+    image.symbol_at(next).filter(|at| at.start == next && was_interrupted(at)).or(symbol)
+}
+
+fn sources_at(image: &Image, addresses: &[ElfAddress], detail: Detail) -> Sources {
+    let detail = match (detail.lines, detail.inlines) {
+        (false, false) => return Sources::default(),
+        (true, false) => dwarf::Detail::Lines,
+        (false, true) => dwarf::Detail::Inlines,
+        (true, true) => dwarf::Detail::Both,
+    };
+    image.debug_info().map(|info| info.locate(addresses, detail)).unwrap_or_default()
+}

@@ -1,0 +1,256 @@
+//! What is at each location: its function, the functions inlined there, and their source lines.
+//!
+//! Each location is looked up once. Files answer in parallel, and their answers are then numbered in a fixed order, so
+//! that the ids of functions and source files are the same on every run.
+
+mod answer;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use answer::{Answers, Line};
+use foldhash::HashMap;
+use perfx_binary::ElfAddress;
+use perfx_binary::dwarf::SourceFile;
+use perfx_data::CpuMode;
+use rayon::prelude::*;
+
+use crate::{FileId, Files, Location, LocationId, Role};
+
+/// How much to find out about each location.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Detail {
+    /// Its function. Without this, no file is opened.
+    pub symbols: bool,
+    /// Its source line.
+    pub lines: bool,
+    /// The functions that were inlined there.
+    pub inlines: bool,
+    /// Leave names as the linker has them.
+    pub mangled: bool,
+}
+
+/// The number of a [`Function`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub u32);
+
+/// How a [`Function`] is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FunctionKind {
+    /// By a symbol, which may be a variable's.
+    Symbol,
+    /// By its bounds in the unwind tables. It is named after its address.
+    Nameless,
+    /// By debug information, as the copies of it inside others. All in one file that share a name count as one.
+    Inlined,
+    /// Not at all: this is one address.
+    Address,
+    /// It is the mark that ends a cut stack.
+    Truncated,
+}
+
+/// What a row or a frame is named after.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// How it is known.
+    pub kind: FunctionKind,
+    /// Its file.
+    pub file: FileId,
+    /// Whose code it is.
+    pub mode: CpuMode,
+    /// Its name as it is shown, before any escaping.
+    pub name: Arc<str>,
+    /// Its name as the linker has it.
+    pub raw_name: Arc<str>,
+    /// Its first address in the terms of [`Place::address`]; 0 if it is inlined.
+    pub start: u64,
+    /// Its size in bytes, where that is known.
+    pub size: u64,
+    /// Its index among the file's generated functions.
+    pub jit_function: Option<u32>,
+}
+
+impl Function {
+    /// Whether a user who types `name` means this function: by its full, short or mangled name, or by an alias.
+    pub fn is_called(&self, name: &str, files: &Files) -> bool {
+        let has_alias = || {
+            let image = files[self.file].image().filter(|_| self.kind == FunctionKind::Symbol)?;
+            let aliases = image.aliases(&image.symbol_at(ElfAddress(self.start))?);
+            aliases.into_iter().find(|alias| perfx_binary::is_named(alias, name)).map(drop)
+        };
+        *self.name == *name || perfx_binary::is_named(&self.raw_name, name) || has_alias().is_some()
+    }
+}
+
+/// The number of a source file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceFileId(pub u32);
+
+/// A line of source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceLine {
+    /// Its file.
+    pub file: SourceFileId,
+    /// Its number, or 0 for code that the compiler made up.
+    pub line: u32,
+}
+
+/// A function at a location: the physical one, or one that was inlined there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// The location.
+    pub location: LocationId,
+    /// The function.
+    pub function: FunctionId,
+    /// The line that the function was at: for all but the innermost, that of the call.
+    pub line: Option<SourceLine>,
+}
+
+/// A location that has been looked up.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// The location.
+    pub location: Location,
+    /// The address that was looked up, if the file was found.
+    pub elf_address: Option<ElfAddress>,
+    /// The address to show: the ELF address where there is one, else the location's offset. A caller's is its return
+    /// address.
+    pub address: u64,
+    /// Whether a symbol covers it.
+    pub is_named: bool,
+    frames: Range<u32>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum FunctionKey {
+    Physical(FunctionKind, FileId, CpuMode, u64, Option<u32>),
+    Inlined(FileId, Arc<str>),
+}
+
+/// The places of a recording's locations.
+#[derive(Clone, Default)]
+pub struct Names {
+    detail: Detail,
+    places: Vec<Place>,
+    frames: Vec<Frame>,
+    functions: Vec<Function>,
+    function_ids: HashMap<FunctionKey, FunctionId>,
+    source_files: Vec<SourceFile>,
+    source_file_ids: HashMap<Arc<Path>, SourceFileId>,
+}
+
+impl Names {
+    pub(crate) fn new(detail: Detail) -> Self {
+        Self { detail, ..Self::default() }
+    }
+
+    /// How much was found out.
+    pub fn detail(&self) -> Detail {
+        self.detail
+    }
+
+    /// How many locations there are. Their ids count from 0.
+    pub fn place_count(&self) -> usize {
+        self.places.len()
+    }
+
+    /// What is known of a location.
+    #[inline]
+    pub fn place(&self, location: LocationId) -> &Place {
+        &self.places[location.index()]
+    }
+
+    /// The frames at a location: those inlined, innermost first, and then always the physical one.
+    #[inline]
+    pub fn frames(&self, location: LocationId) -> &[Frame] {
+        let range = &self.place(location).frames;
+        &self.frames[range.start as usize..range.end as usize]
+    }
+
+    /// A location as one frame: the physical function, at the innermost line. Self time belongs to this.
+    #[inline]
+    pub fn own_frame(&self, location: LocationId) -> Frame {
+        let frames = self.frames(location);
+        Frame { line: frames[0].line, ..frames[frames.len() - 1] }
+    }
+
+    /// How far a location's [`Place::address`] is into its physical function.
+    pub fn symbol_offset(&self, location: LocationId) -> u64 {
+        self.place(location).address.wrapping_sub(self.function(self.own_frame(location).function).start)
+    }
+
+    /// A function.
+    #[inline]
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.0 as usize]
+    }
+
+    /// All functions, by id.
+    pub fn functions(&self) -> &[Function] {
+        &self.functions
+    }
+
+    /// A source file.
+    pub fn source_file(&self, id: SourceFileId) -> &SourceFile {
+        &self.source_files[id.0 as usize]
+    }
+
+    /// Looks up the locations that follow those already known.
+    pub(crate) fn extend(&mut self, files: &Files, new: &[Location]) {
+        let mut sorted = Vec::from_iter(new.iter().copied().zip((self.places.len() as u32..).map(LocationId)));
+        sorted.par_sort_unstable_by_key(|&(location, _)| location);
+        let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.0.file == b.0.file));
+        let ask = |group: &&[(Location, LocationId)]| {
+            let locations = Vec::from_iter(group.iter().map(|&(location, _)| location));
+            Answers::new(&files[locations[0].file], &locations, self.detail)
+        };
+        let answers: Vec<Answers> = by_file.par_iter().with_max_len(1).map(ask).collect();
+
+        let unanswered = |&location| Place { location, elf_address: None, address: 0, is_named: false, frames: 0..0 };
+        self.places.extend(new.iter().map(unanswered));
+        for (group, answers) in by_file.into_iter().zip(answers) {
+            self.take_in(group, answers);
+        }
+    }
+
+    fn take_in(&mut self, group: &[(Location, LocationId)], answers: Answers) {
+        let functions = Vec::from_iter(answers.functions.into_iter().map(|function| self.function_id(function)));
+        let source_files = Vec::from_iter(answers.source_files.into_iter().map(|file| self.source_file_id(file)));
+        let mut frames = answers.frames.into_iter();
+        for (&(location, id), answer) in group.iter().zip(answers.places) {
+            let start = self.frames.len() as u32;
+            self.frames.extend(frames.by_ref().take(answer.frame_count).map(|(function, line)| Frame {
+                location: id,
+                function: functions[function],
+                line: line.map(|Line { file, line }| SourceLine { file: source_files[file], line }),
+            }));
+            let physical = self.function(self.frames[self.frames.len() - 1].function);
+            self.places[id.index()] = Place {
+                location,
+                elf_address: answer.elf_address,
+                address: answer.address,
+                is_named: physical.kind == FunctionKind::Symbol || location.role == Role::Truncated,
+                frames: start..self.frames.len() as u32,
+            };
+        }
+    }
+
+    fn function_id(&mut self, function: Function) -> FunctionId {
+        let key = match function.kind {
+            FunctionKind::Inlined => FunctionKey::Inlined(function.file, function.name.clone()),
+            kind => FunctionKey::Physical(kind, function.file, function.mode, function.start, function.jit_function),
+        };
+        *self.function_ids.entry(key).or_insert_with(|| {
+            self.functions.push(function);
+            FunctionId(self.functions.len() as u32 - 1)
+        })
+    }
+
+    fn source_file_id(&mut self, file: SourceFile) -> SourceFileId {
+        *self.source_file_ids.entry(file.path.as_path().into()).or_insert_with(|| {
+            self.source_files.push(file);
+            SourceFileId(self.source_files.len() as u32 - 1)
+        })
+    }
+}

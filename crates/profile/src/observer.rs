@@ -1,0 +1,230 @@
+//! One worker's way from a sample to its thread, its stack and their locations.
+//!
+//! Nothing here allocates or locks for a sample like those before it.
+
+use perfx_binary::unwind::{self, ProcessCode, Registers, RuleCache};
+use perfx_binary::{Arch, FileOffset};
+use perfx_data::sample::context;
+use perfx_data::{CpuMode, Malformed, Moment, Sample};
+
+use crate::location::{LocationIds, Locations};
+use crate::stack::{self, RawFrame};
+use crate::timeline::{Mapping, View};
+use crate::{FileId, FileKind, Location, LocationId, Role, Timeline};
+
+const CACHED_THREADS: usize = 32;
+const CACHED_MAPPINGS: usize = 256;
+
+/// The mappings that were found lately, each with the version of its address space.
+struct MappingCache(Box<[(u32, Mapping); CACHED_MAPPINGS]>);
+
+impl Default for MappingCache {
+    fn default() -> Self {
+        Self(Box::new([(0, Mapping::default()); CACHED_MAPPINGS]))
+    }
+}
+
+impl MappingCache {
+    #[inline(always)]
+    fn find(&mut self, view: &View, mode: CpuMode, address: u64) -> Option<&Mapping> {
+        let version = match mode {
+            CpuMode::User => view.process.version,
+            CpuMode::Kernel => view.kernel.version,
+            _ => return None,
+        };
+        let slot = &mut self.0[((address >> 16) as u32 ^ version.wrapping_mul(37)) as usize % CACHED_MAPPINGS];
+        if slot.0 != version || !slot.1.contains(address) {
+            let found = if mode == CpuMode::User {
+                view.process.mappings.find(address).copied()
+            } else {
+                view.kernel.find(address)
+            };
+            *slot = (version, found?);
+        }
+        Some(&slot.1)
+    }
+}
+
+/// What a worker remembers from task to task.
+#[derive(Default)]
+pub(crate) struct Memory {
+    locations: LocationIds,
+    mappings: MappingCache,
+    rules: RuleCache,
+    unwound: Vec<unwind::Frame>,
+}
+
+/// The threads that one task has met lately.
+pub(crate) struct Threads<'a> {
+    timeline: &'a Timeline,
+    views: [Option<View<'a>>; CACHED_THREADS],
+}
+
+impl<'a> Threads<'a> {
+    pub fn new(timeline: &'a Timeline) -> Self {
+        Self { timeline, views: [const { None }; CACHED_THREADS] }
+    }
+
+    #[inline(always)]
+    pub fn view(&mut self, (pid, tid): (i32, i32), moment: Moment) -> &View<'a> {
+        let slot = &mut self.views[tid as usize % CACHED_THREADS];
+        slot.take_if(|view| view.thread.tid != tid || view.thread.pid != pid || !view.span.contains(&moment));
+        slot.get_or_insert_with(|| self.timeline.view(pid, tid, moment))
+    }
+}
+
+/// Looks at samples on behalf of one task.
+pub(crate) struct Observer<'a> {
+    pub timeline: &'a Timeline,
+    pub locations: &'a Locations,
+    pub memory: &'a mut Memory,
+    /// Whether locations keep their virtual address.
+    pub addresses: bool,
+}
+
+impl Observer<'_> {
+    /// Appends the sample's stack, in the form that [`stack::frames`] reads. Without a call chain it has none.
+    #[inline]
+    pub fn read_stack(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>) -> Result<(), Malformed> {
+        if !sample.attr.has_stacks() {
+            return Ok(());
+        }
+        let start = words.len();
+        words.extend(sample.callchain()?.iter());
+        if sample.attr.has_stack_copies() && !stack::frames(&words[start..]).any(|frame| frame.mode == CpuMode::User) {
+            return self.unwind(sample, view, words, start);
+        }
+        if stack::is_cut(&words[start..], sample.attr) {
+            words.push(stack::CUT);
+        }
+        keep_sampled_address(sample, words, start);
+        Ok(())
+    }
+
+    fn unwind(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>, start: usize) -> Result<(), Malformed> {
+        const ABI_64_BIT: u64 = 2;
+        let tail = sample.tail()?;
+        let mask = sample.attr.sample_regs_user;
+        let arch = self.timeline.files.arch().or_else(|| arch_of_registers(mask));
+        let arch = arch.filter(|_| tail.user_regs.abi == ABI_64_BIT);
+        let registers = arch.and_then(|arch| Registers::from_sample(arch, mask, tail.user_regs.values.iter()));
+        if registers.is_none() || sample.record.mode() != CpuMode::User {
+            keep_sampled_address(sample, words, start);
+        }
+        let Some(registers) = registers else {
+            // A kernel thread has no user stack to miss.
+            words.extend((tail.user_regs.abi != 0).then_some(stack::CUT));
+            return Ok(());
+        };
+        let Memory { mappings, rules, unwound, .. } = &mut *self.memory;
+        unwound.clear();
+        let mut code = Code { timeline: self.timeline, view, mappings, rules };
+        let extent = unwind::unwind(registers, tail.user_stack, &mut code, unwound);
+        for frame in unwound {
+            words.extend(frame.exact.then_some(context::USER));
+            words.push(frame.address);
+        }
+        words.extend((extent == unwind::Stack::Cut).then_some(stack::CUT));
+        Ok(())
+    }
+
+    /// The location of an address that a thread used at a moment.
+    #[inline(always)]
+    pub fn locate(&mut self, view: &View, moment: Moment, frame: RawFrame) -> LocationId {
+        let RawFrame { address, mode, role, .. } = frame;
+        if role == Role::Truncated {
+            return LocationId::TRUNCATED;
+        }
+        let inside = address.wrapping_sub((role == Role::Caller).into());
+        let (file, offset, jit_function) = match self.memory.mappings.find(view, mode, inside) {
+            Some(mapping) if self.timeline.files.is_jit_map(mapping.file) => {
+                generated_code(self.timeline, view, moment, mapping, inside)
+            }
+            Some(mapping) => (mapping.file, mapping.file_offset(inside), None),
+            None => unmapped(view, frame, inside),
+        };
+        let address = if self.addresses { address } else { 0 };
+        let location = Location { file, offset, role, mode, jit_function, address };
+        self.memory.locations.get(location, || {
+            self.timeline.files[file].prepare();
+            self.locations.intern(location)
+        })
+    }
+
+    /// The location of a sample's data, which the kernel may have touched on behalf of the process.
+    pub fn locate_data(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
+        let is_user = view.process.mappings.find(address).is_some() || address < 1 << 63;
+        let mode = if is_user { CpuMode::User } else { CpuMode::Kernel };
+        self.locate(view, moment, RawFrame::new(address, mode, Role::Data))
+    }
+}
+
+/// The instruction that a sample interrupted.
+#[inline]
+pub(crate) fn sampled_frame(sample: &Sample) -> RawFrame {
+    RawFrame::new(sample.ip().unwrap_or(0), sample.record.mode(), Role::Instruction)
+}
+
+/// Makes the sampled address the stack, if the words from `start` on hold no address.
+#[inline]
+fn keep_sampled_address(sample: &Sample, words: &mut Vec<u64>, start: usize) {
+    if let (true, Some(ip)) = (words[start..].iter().all(|&word| stack::is_marker(word)), sample.ip()) {
+        words.truncate(start);
+        words.extend([context::marker(sample.record.mode()), ip]);
+    }
+}
+
+/// An unfinished file names no architecture, but only one of those that can be unwound has a 33rd register.
+fn arch_of_registers(mask: u64) -> Option<Arch> {
+    const X86_64_GENERAL: u64 = 0xff_0fff;
+    if mask >> 32 == 1 { Some(Arch::Arm64) } else { (mask & !X86_64_GENERAL == 0).then_some(Arch::X86_64) }
+}
+
+type Found = (FileId, FileOffset, Option<u32>);
+
+#[cold]
+fn unmapped(view: &View, frame: RawFrame, address: u64) -> Found {
+    match view.process.before_exec.find(address).filter(|_| frame.entered_kernel) {
+        Some(mapping) => (mapping.file, mapping.file_offset(address), None),
+        None => (FileId::UNKNOWN, FileOffset(address), None),
+    }
+}
+
+/// Code in memory without a file: a runtime's, if it has said so, or else the main program's, if that was there.
+fn generated_code(timeline: &Timeline, view: &View, moment: Moment, mapping: &Mapping, address: u64) -> Found {
+    let compiled = view.process.jit_sources.iter().find_map(|source| {
+        let time = moment.min(source.until).0.saturating_add_signed(source.clock_offset);
+        let function = timeline.files[source.file].jit_code()?.function_at(address, time)?;
+        Some((source.file, FileOffset(address), Some(function.index as u32)))
+    });
+    let moved = || view.process.program.find(address).map(|text| (text.file, text.file_offset(address), None));
+    compiled.or_else(moved).unwrap_or((mapping.file, FileOffset(address), None))
+}
+
+/// The unwinder's view of a process.
+struct Code<'a> {
+    timeline: &'a Timeline,
+    view: &'a View<'a>,
+    mappings: &'a mut MappingCache,
+    rules: &'a mut RuleCache,
+}
+
+impl ProcessCode for Code<'_> {
+    #[inline]
+    fn at(&mut self, address: u64) -> unwind::Place<'_> {
+        let files = &self.timeline.files;
+        let Some(mut mapping) = self.mappings.find(self.view, CpuMode::User, address).filter(|found| found.executable)
+        else {
+            return unwind::Place::NotCode;
+        };
+        if files.is_jit_map(mapping.file) {
+            let Some(moved) = self.view.process.program.find(address) else { return unwind::Place::Code(None) };
+            mapping = moved;
+        }
+        let (file, offset) = (mapping.file, mapping.file_offset(address));
+        unwind::Place::Code(self.rules.get(file.0, offset, || {
+            let image = files[file].image().filter(|_| files[file].kind() != FileKind::Anonymous)?;
+            image.rule_at(image.elf_address(offset)?)
+        }))
+    }
+}

@@ -1,0 +1,98 @@
+//! Two ways to share work out that the thread pool does not offer itself.
+
+use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex. A panic ends the whole program, so poison means nothing here.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// State that outlives a task: there are as many values as tasks ever ran at once.
+pub struct Workers<T>(Mutex<Vec<T>>);
+
+impl<T> Default for Workers<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Default> Workers<T> {
+    /// Runs `task` with a value that no other task has meanwhile.
+    pub fn with<R>(&self, task: impl FnOnce(&mut T) -> R) -> R {
+        let idle = lock(&self.0).pop();
+        let mut worker = idle.unwrap_or_default();
+        let result = task(&mut worker);
+        lock(&self.0).push(worker);
+        result
+    }
+
+    /// All the values.
+    pub fn into_inner(self) -> Vec<T> {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Queue<T, E> {
+    next_to_make: usize,
+    next_to_consume: usize,
+    made: BTreeMap<usize, T>,
+    error: Option<E>,
+}
+
+/// Fills `count` pieces on all threads, and consumes them in order while the next are made.
+///
+/// Pieces come from `spares` and return there, so `make` must clear what it is given. Only a few exist at a time.
+/// `make` must not use the thread pool: it could be handed another of these loops, and wait for itself.
+pub fn in_order<T: Default + Send, E: Send>(
+    count: usize,
+    spares: &Workers<T>,
+    make: impl Fn(usize, &mut T) + Sync,
+    consume: impl FnMut(&T) -> Result<(), E> + Send,
+) -> Result<(), E> {
+    let threads = rayon::current_num_threads().min(count);
+    let queue = Mutex::new(Queue { next_to_make: 0, next_to_consume: 0, made: BTreeMap::new(), error: None });
+    let (consume, consumed) = (Mutex::new(consume), Condvar::new());
+    let work = || {
+        let mut state = lock(&queue);
+        while state.error.is_none() {
+            let turn = state.next_to_consume;
+            if let Some(piece) = state.made.remove(&turn) {
+                drop(state);
+                let result = lock(&consume)(&piece);
+                lock(&spares.0).push(piece);
+                state = lock(&queue);
+                (state.next_to_consume, state.error) = (turn + 1, result.err());
+                consumed.notify_all();
+            } else if state.next_to_make == count {
+                return;
+            } else if state.next_to_make >= turn + 2 * threads {
+                state = consumed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            } else {
+                let index = state.next_to_make;
+                state.next_to_make += 1;
+                drop(state);
+                let mut piece = lock(&spares.0).pop().unwrap_or_default();
+                make(index, &mut piece);
+                state = lock(&queue);
+                state.made.insert(index, piece);
+            }
+        }
+    };
+    rayon::scope(|scope| (0..threads).for_each(|_| scope.spawn(|_| work())));
+    lock(&queue).error.take().map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_are_consumed_in_order_until_one_fails() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap();
+        let mut seen = Vec::new();
+        let consume = |&piece: &usize| (piece != 900).then(|| seen.push(piece)).ok_or(piece);
+        let result = pool.install(|| in_order(1000, &Workers::default(), |index, piece| *piece = index, consume));
+        assert_eq!((result, seen), (Err(900), Vec::from_iter(0..900)));
+    }
+}

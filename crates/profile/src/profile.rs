@@ -1,0 +1,156 @@
+//! A folded recording: each distinct sample once, with how often it came.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use perfx_data::wire::{ByteOrder, Cursor, Words};
+use perfx_data::{EventId, Header, Summary};
+
+use crate::intern::Interner;
+use crate::{
+    Attribute, CommId, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadNames, Timeline,
+};
+
+/// What some samples add up to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// How many they are.
+    pub samples: u64,
+    /// How many events they stand for.
+    pub period: u64,
+}
+
+impl AddAssign for Cost {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.period = self.period.saturating_add(other.period);
+    }
+}
+
+/// Samples that are alike in everything that [`Needs`] asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    /// Their event.
+    pub event: EventId,
+    /// Their thread. Without [`Needs::threads`], only its name is sure to be there.
+    pub thread: Thread,
+    /// The sampled instruction.
+    pub location: LocationId,
+    /// The values of [`Needs::attributes`].
+    pub attributes: Words<'a>,
+    /// The physical frames, leaf first. Empty without [`Needs::stacks`], or for an event without call chains.
+    pub stack: &'a [LocationId],
+    /// What they add up to.
+    pub cost: Cost,
+}
+
+/// Rows, stored as runs of 32-bit numbers.
+#[derive(Default)]
+pub(crate) struct Rows {
+    keys: Interner<u32>,
+    costs: Vec<Cost>,
+    scratch: Vec<u32>,
+}
+
+impl Rows {
+    /// The number of the row that is like this one. Its cost is left as it is.
+    pub fn intern(&mut self, row: &Row) -> u32 {
+        let Thread { pid, tid, birth, comm } = row.thread;
+        let comm = comm.map_or(u32::MAX, |comm| comm.0);
+        self.scratch.clear();
+        self.scratch.extend([row.event.0.into(), pid as u32, tid as u32, birth, comm, row.location.0]);
+        self.scratch.push(row.attributes.len() as u32);
+        self.scratch.extend(row.attributes.iter().flat_map(bytemuck::cast::<u64, [u32; 2]>));
+        self.scratch.extend(bytemuck::cast_slice::<LocationId, u32>(row.stack));
+        let id = self.keys.intern(&self.scratch);
+        self.costs.resize(self.keys.len(), Cost::default());
+        id
+    }
+
+    #[inline]
+    pub fn add(&mut self, id: u32, cost: Cost) {
+        self.costs[id as usize] += cost;
+    }
+
+    fn get(&self, id: usize) -> Row<'_> {
+        let (&[event, pid, tid, birth, comm, location, attributes], rest) =
+            self.keys.get(id as u32).split_first_chunk().expect("what `intern` wrote");
+        let (words, stack) = rest.split_at(2 * attributes as usize);
+        let comm = (comm != u32::MAX).then_some(CommId(comm));
+        let mut words = Cursor::new(bytemuck::cast_slice(words), ByteOrder::default());
+        Row {
+            event: EventId(event as u16),
+            thread: Thread { pid: pid as i32, tid: tid as i32, birth, comm },
+            location: LocationId(location),
+            attributes: words.words(attributes.into()).unwrap_or_default(),
+            stack: bytemuck::cast_slice(stack),
+            cost: self.costs[id],
+        }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        let (mut larger, smaller) = if self.costs.len() >= other.costs.len() { (self, other) } else { (other, self) };
+        for (key, &cost) in smaller.keys.iter().zip(&smaller.costs) {
+            let id = larger.keys.intern(key);
+            larger.costs.resize(larger.keys.len(), Cost::default());
+            larger.add(id, cost);
+        }
+        larger
+    }
+}
+
+/// A folded recording.
+pub struct Profile {
+    /// The recording's header.
+    pub header: Arc<Header>,
+    /// What the reader counted.
+    pub summary: Summary,
+    /// The files that were mapped.
+    pub files: Files,
+    /// The names of the threads.
+    pub thread_names: ThreadNames,
+    /// What was kept apart.
+    pub needs: Needs,
+    locations: Vec<Location>,
+    rows: Rows,
+}
+
+impl Profile {
+    pub(crate) fn new(
+        header: Arc<Header>,
+        summary: Summary,
+        timeline: Timeline,
+        locations: Vec<Location>,
+        needs: Needs,
+        rows: Rows,
+    ) -> Self {
+        Self { header, summary, files: timeline.files, thread_names: timeline.thread_names, needs, locations, rows }
+    }
+
+    /// The rows, in an order that differs from run to run.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        (0..self.rows.costs.len()).map(|id| self.rows.get(id))
+    }
+
+    /// A row's value of an attribute, if that was kept.
+    pub fn attribute(&self, row: &Row, attribute: Attribute) -> Option<u64> {
+        row.attributes.get(self.needs.attributes.iter().position(|&kept| kept == attribute)?)
+    }
+
+    /// Looks up every location.
+    pub fn resolve(&self, detail: Detail) -> Names {
+        let mut names = Names::new(detail);
+        names.extend(&self.files, &self.locations);
+        names
+    }
+
+    /// How many samples lack a name or a whole stack.
+    pub fn gaps(&self, names: &Names) -> Gaps {
+        let mut gaps = Gaps::default();
+        for row in self.rows() {
+            gaps.count(names, row.location, row.stack.iter().copied(), row.cost.samples);
+        }
+        gaps
+    }
+}

@@ -1,0 +1,195 @@
+//! A profile's rows, reduced to what one query can tell apart.
+//!
+//! Many addresses are the same function, and many stacks are therefore the same path. So each location is first given
+//! a *shape*: for each of its frames, the *class* (the values of the query's frame keys) and the *label* (what a call
+//! tree calls it). Rows with the same shapes are then added up, before any stack is expanded to its inline frames.
+
+use perfx_data::{CpuMode, EventId};
+
+use super::filter::Verdicts;
+use super::keys::Value;
+use super::{ChainKey, Query, Scope};
+use crate::intern::{Interner, Word};
+use crate::{Cost, Frame, LocationId, Row};
+
+/// In place of a class: the filter leaves the frame out. In a memo: not computed yet.
+pub const NONE: u32 = u32::MAX;
+const UNSET: u32 = u32::MAX - 1;
+
+/// One frame of a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Step {
+    pub class: u32,
+    pub label: u32,
+}
+
+impl Word for Step {
+    fn bits(self) -> u64 {
+        u64::from(self.class) << 32 | u64::from(self.label)
+    }
+}
+
+/// Rows that the query cannot tell apart.
+pub struct Path<'a> {
+    /// The event's index among those of the table.
+    pub member: usize,
+    pub mode: CpuMode,
+    /// The number of the values of the query's sample keys.
+    pub context: u32,
+    /// The class of the sampled frame.
+    pub class: u32,
+    /// The shapes of the stack, leaf first.
+    pub shapes: &'a [u32],
+    pub cost: Cost,
+}
+
+#[derive(Default)]
+pub struct Paths {
+    pub contexts: Interner<u64>,
+    pub classes: Interner<u64>,
+    pub shapes: Interner<Step>,
+    /// By label, one of the frames that have it.
+    pub labels: Vec<Frame>,
+    /// By member, what its shares are shares of.
+    pub totals: Vec<Cost>,
+    paths: Interner<u32>,
+    costs: Vec<Cost>,
+}
+
+impl Paths {
+    pub fn new(scope: &Scope, query: &Query, events: &[EventId]) -> Self {
+        let unset = vec![UNSET; scope.names.place_count()];
+        let mut builder = Builder {
+            scope,
+            query,
+            verdicts: Verdicts::new(scope, &query.filter),
+            keys: query.table.keys().map(|key| key.value).collect(),
+            paths: Self { totals: vec![Cost::default(); events.len()], ..Self::default() },
+            label_keys: Interner::default(),
+            shape_of: if query.children || query.chains.is_some() { unset.clone() } else { Vec::new() },
+            own_class_of: unset,
+            values: Vec::new(),
+            steps: Vec::new(),
+            key: Vec::new(),
+        };
+        for row in scope.profile.rows() {
+            if let Some(member) = events.iter().position(|&event| event == row.event) {
+                builder.add(member, &row);
+            }
+        }
+        builder.paths
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Path<'_>> {
+        self.paths.iter().zip(&self.costs).filter_map(|(key, &cost)| {
+            let (&[member, mode, context, class], shapes) = key.split_first_chunk()?;
+            Some(Path { member: member as usize, mode: CpuMode::from_misc(mode as u16), context, class, shapes, cost })
+        })
+    }
+}
+
+struct Builder<'a> {
+    scope: &'a Scope<'a>,
+    query: &'a Query,
+    verdicts: Verdicts,
+    keys: Vec<Value>,
+    paths: Paths,
+    label_keys: Interner<u64>,
+    /// By location; empty if the query ignores stacks.
+    shape_of: Vec<u32>,
+    /// By location.
+    own_class_of: Vec<u32>,
+    values: Vec<u64>,
+    steps: Vec<Step>,
+    key: Vec<u32>,
+}
+
+impl Builder<'_> {
+    fn add(&mut self, member: usize, row: &Row) {
+        let (filter, thread_names) = (&self.query.filter, &self.scope.profile.thread_names);
+        let comm = || thread_names.text_or_id(thread_names.best(row.thread), row.thread.tid);
+        let admits_thread = filter.admits_thread(row.thread, comm);
+        let class = self.own_class(row.location);
+        let admitted = admits_thread && class != NONE;
+        if admitted || !filter.relative {
+            self.paths.totals[member] += row.cost;
+        }
+        // A sample in a function that is left out still counts for its callers, unless that could exceed the total.
+        if !(admitted || admits_thread && self.query.children && !filter.relative) {
+            return;
+        }
+        self.values.clear();
+        for key in &self.keys {
+            if let Value::Sample(value) = key {
+                self.values.push(value(self.scope, row));
+            }
+        }
+        let context = self.paths.contexts.intern(&self.values);
+        let mode = self.scope.names.place(row.location).location.mode;
+        self.key.clear();
+        self.key.extend([member as u32, mode as u32, context, class]);
+        for &location in if self.shape_of.is_empty() { &[] } else { row.stack } {
+            let shape = self.shape(location);
+            self.key.push(shape);
+        }
+        let id = self.paths.paths.intern(&self.key);
+        self.paths.costs.resize(self.paths.paths.len(), Cost::default());
+        self.paths.costs[id as usize] += row.cost;
+    }
+
+    fn own_class(&mut self, location: LocationId) -> u32 {
+        if self.own_class_of[location.index()] == UNSET {
+            self.own_class_of[location.index()] = self.class(self.scope.names.own_frame(location));
+        }
+        self.own_class_of[location.index()]
+    }
+
+    #[inline]
+    fn shape(&mut self, location: LocationId) -> u32 {
+        if self.shape_of[location.index()] == UNSET {
+            let own = [self.scope.names.own_frame(location)];
+            self.steps.clear();
+            for &frame in if self.query.inline { self.scope.names.frames(location) } else { &own } {
+                let step = Step { class: self.class(frame), label: self.label(frame) };
+                self.steps.push(step);
+            }
+            self.shape_of[location.index()] = self.paths.shapes.intern(&self.steps);
+        }
+        self.shape_of[location.index()]
+    }
+
+    fn class(&mut self, frame: Frame) -> u32 {
+        if !self.verdicts.admits(frame) {
+            return NONE;
+        }
+        self.values.clear();
+        for key in &self.keys {
+            if let Value::Frame(value) = key {
+                self.values.push(value(self.scope, frame));
+            }
+        }
+        self.paths.classes.intern(&self.values)
+    }
+
+    fn label(&mut self, frame: Frame) -> u32 {
+        if self.query.chains.is_none() {
+            return 0;
+        }
+        let label = self.label_keys.intern(&label_key(self.scope, self.query.chain_key, frame));
+        if label as usize == self.paths.labels.len() {
+            self.paths.labels.push(frame);
+        }
+        label
+    }
+}
+
+/// What tells a frame from others in a call tree. It is the same on every run, so it can break ties.
+pub fn label_key(scope: &Scope, key: ChainKey, frame: Frame) -> [u64; 3] {
+    let line = frame.line.map_or(u64::MAX, |line| u64::from(line.file.0) << 32 | u64::from(line.line));
+    let (function, address) = (frame.function.0.into(), scope.names.place(frame.location).address);
+    match key {
+        ChainKey::Function => [function, 0, 0],
+        ChainKey::SourceLine if frame.line.is_some() => [function, line, 0],
+        _ => [function, line, address],
+    }
+}

@@ -1,0 +1,101 @@
+//! A sample's stack as plain words, before any address is looked up.
+//!
+//! The words are those of a recorded call chain: addresses, leaf first, among markers that say whose they are. The
+//! address after a marker is an instruction that was interrupted; the others are return addresses. A stack that was
+//! unwound here is written in the same way, so that both kinds can be counted and translated by the same code.
+
+use perfx_data::sample::context;
+use perfx_data::{Attr, CpuMode};
+
+use crate::Role;
+
+/// A marker of our own, which ends a stack that was cut short. No kernel writes it.
+pub const CUT: u64 = context::LOWEST;
+
+/// How many addresses the kernel records where an event states no limit.
+const KERNEL_LIMIT: usize = 127;
+
+#[inline]
+pub fn is_marker(word: u64) -> bool {
+    word >= context::LOWEST
+}
+
+/// Whether a recorded chain lacks its outer frames.
+///
+/// The kernel does not say so, but then the chain fills its limit exactly. A recorder that unwinds stacks itself ends
+/// a cut one with a second marker for user space, which other readers skip.
+#[inline]
+pub fn is_cut(chain: &[u64], attr: &Attr) -> bool {
+    let limit = if attr.sample_max_stack == 0 { KERNEL_LIMIT } else { attr.sample_max_stack.into() };
+    match chain {
+        [before @ .., context::USER] => before.contains(&context::USER),
+        _ => chain.len() >= limit && chain.iter().filter(|&&word| !is_marker(word)).count() == limit,
+    }
+}
+
+/// One frame of a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawFrame {
+    pub address: u64,
+    pub mode: CpuMode,
+    pub role: Role,
+    /// Whether it is where the thread left user space, with the kernel's frames below it.
+    pub entered_kernel: bool,
+}
+
+impl RawFrame {
+    /// A frame that stands alone.
+    #[inline]
+    pub fn new(address: u64, mode: CpuMode, role: Role) -> Self {
+        Self { address, mode, role, entered_kernel: false }
+    }
+}
+
+/// The frames that some words stand for, leaf first.
+#[inline]
+pub fn frames(words: &[u64]) -> impl Iterator<Item = RawFrame> {
+    let (mut words, mut next) = (words.iter(), RawFrame::new(0, CpuMode::User, Role::Instruction));
+    std::iter::from_fn(move || {
+        loop {
+            match *words.next()? {
+                CUT => return Some(RawFrame::new(0, CpuMode::User, Role::Truncated)),
+                // What follows names another record, and is no address.
+                context::USER_DEFERRED => drop(words.next()),
+                marker if is_marker(marker) => {
+                    let entered_kernel = next.mode == CpuMode::Kernel && marker == context::USER;
+                    next = RawFrame { entered_kernel, ..RawFrame::new(0, context::mode(marker), Role::Instruction) };
+                }
+                address => {
+                    let caller = RawFrame::new(0, next.mode, Role::Caller);
+                    return Some(RawFrame { address, ..std::mem::replace(&mut next, caller) });
+                }
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_return_addresses_are_callers() {
+        let words = [context::KERNEL, 1, 2, context::USER, 3, 4, context::USER, 5, CUT];
+        let roles = Vec::from_iter(frames(&words).map(|frame| (frame.address, frame.role)));
+        use Role::*;
+        assert_eq!(
+            roles,
+            [(1, Instruction), (2, Caller), (3, Instruction), (4, Caller), (5, Instruction), (0, Truncated)]
+        );
+    }
+
+    #[test]
+    fn a_chain_is_cut_when_it_fills_the_limit_or_is_marked() {
+        let attr = Attr { sample_max_stack: 3, ..Attr::default() };
+        assert!(is_cut(&[context::KERNEL, 1, context::USER, 2, 3], &attr));
+        assert!(is_cut(&[context::USER, 1, context::USER], &attr));
+        assert!(!is_cut(&[context::KERNEL, 1, context::USER], &attr));
+        assert!(!is_cut(&[context::USER, 1, 2], &attr));
+        assert!(!is_cut(&[context::USER, 1, 2, 3, 4], &attr));
+    }
+}

@@ -1,0 +1,301 @@
+//! Every sample in time order, a slice at a time.
+//!
+//! The settled records are sorted, and cut into slices and those into chunks. Workers find each chunk's threads and
+//! locations; the locations that are new are then looked up together; and the consumer gets the slice, whose chunks it
+//! can format in parallel. Memory follows the size of a round, not of the recording.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use perfx_data::sideband::Sideband;
+use perfx_data::{Block, Error, EventId, Header, Malformed, Moment, Record, RecordType, Sample, Summary};
+use rayon::prelude::*;
+
+use crate::location::Locations;
+use crate::observer::{Memory, Observer, Threads, sampled_frame};
+use crate::parallel::Workers;
+use crate::{Files, LocationId, Names, Selection, Session, Thread, Timeline, stack};
+
+/// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
+const CHUNK_BYTES: usize = 32 << 10;
+/// A copied stack counts for no more than a deep call chain.
+const LARGEST_COUNTED_RECORD: usize = 256;
+const CHUNKS_PER_THREAD: usize = 32;
+
+/// What the consumer wants to know.
+#[derive(Clone, Debug, Default)]
+pub struct Wants {
+    /// The locations of samples. Without this, the next two are not given either.
+    pub locations: bool,
+    /// Stacks, where the event has them.
+    pub stacks: bool,
+    /// The locations of data addresses.
+    pub data: bool,
+    /// The types of the records, other than samples, to hand out.
+    pub records: Vec<RecordType>,
+}
+
+/// One record. A sample that carries several counters' readings is one item for each.
+#[derive(Clone, Debug)]
+pub struct Item {
+    block: u32,
+    offset: u32,
+    /// The event that it counts for.
+    pub event: EventId,
+    /// The thread that it is about, as it was at that moment.
+    pub thread: Thread,
+    /// A sample's period.
+    pub period: u64,
+    /// A sample's instruction.
+    pub location: Option<LocationId>,
+    /// A sample's data.
+    pub data: Option<LocationId>,
+    frames: Range<u32>,
+}
+
+/// One physical frame of a stack.
+#[derive(Clone, Copy, Debug)]
+pub struct StackFrame {
+    /// The virtual address, as recorded.
+    pub address: u64,
+    /// Its location.
+    pub location: LocationId,
+}
+
+/// Items that follow each other.
+#[derive(Default)]
+pub struct Chunk {
+    /// The items, in time order.
+    pub items: Vec<Item>,
+    frames: Vec<StackFrame>,
+}
+
+impl Chunk {
+    /// An item's stack, leaf first.
+    #[inline]
+    pub fn stack(&self, item: &Item) -> &[StackFrame] {
+        &self.frames[item.frames.start as usize..item.frames.end as usize]
+    }
+}
+
+/// Chunks that follow each other, and what is needed to show them.
+pub struct Slice<'a> {
+    /// The chunks, in time order.
+    pub chunks: &'a [Chunk],
+    /// The recording's header.
+    pub header: &'a Header,
+    /// The files and the threads' names.
+    pub timeline: &'a Timeline,
+    /// Every location so far. Later slices only add to it.
+    pub names: &'a Names,
+    blocks: &'a Blocks,
+}
+
+impl<'a> Slice<'a> {
+    /// The block and the offset in it of an item's record.
+    #[inline]
+    pub fn origin(&self, item: &Item) -> (&'a Block, u32) {
+        (self.blocks.get(item.block), item.offset)
+    }
+
+    /// An item's record, and that as a sample if it is one.
+    #[inline(always)]
+    pub fn record(&self, item: &Item) -> Option<(Record<'a>, Option<Sample<'a>>)> {
+        let (block, offset) = self.origin(item);
+        block.record_at(offset).map(|record| (record, block.sample(record)))
+    }
+}
+
+/// What is known at the end.
+pub struct Streamed {
+    /// The recording's header.
+    pub header: Arc<Header>,
+    /// What the reader counted.
+    pub summary: Summary,
+    /// The files that were mapped.
+    pub files: Files,
+}
+
+/// A record that waits for its turn.
+#[derive(Clone, Copy, Default)]
+struct Ticket {
+    moment: Moment,
+    block: u32,
+    offset: u32,
+}
+
+/// The blocks that tickets refer to, numbered from the start of the recording.
+#[derive(Default)]
+struct Blocks {
+    first: u32,
+    blocks: Vec<Arc<Block>>,
+}
+
+impl Blocks {
+    #[inline]
+    fn get(&self, number: u32) -> &Block {
+        &self.blocks[number.wrapping_sub(self.first) as usize]
+    }
+
+    /// Adds blocks, and a ticket for each of their records that is wanted.
+    fn add(&mut self, new: Vec<Arc<Block>>, wants: &Wants, tickets: &mut Vec<Ticket>) {
+        let counts = Vec::from_iter(new.iter().map(|block| block.sample_count() + wanted_others(block, wants).count()));
+        let start = tickets.len();
+        tickets.resize(start + counts.iter().sum::<usize>(), Ticket::default());
+        let mut free = &mut tickets[start..];
+        let shares = Vec::from_iter(counts.iter().filter_map(|&count| free.split_off_mut(..count)));
+        let first = self.first.wrapping_add(self.blocks.len() as u32);
+        (&new, shares).into_par_iter().enumerate().for_each(|(index, (block, share))| {
+            issue_tickets(block, first.wrapping_add(index as u32), wants, share);
+        });
+        self.blocks.extend(new);
+    }
+
+    fn release(&mut self, settled: Moment) {
+        let done = self.blocks.iter().take_while(|block| block.latest() <= settled).count();
+        self.blocks.drain(..done);
+        self.first = self.first.wrapping_add(done as u32);
+    }
+
+    /// How many records make a chunk.
+    fn chunk_length(&self) -> usize {
+        let bytes = self.blocks.iter().map(|block| block.bytes().len()).sum::<usize>();
+        let samples = self.blocks.iter().map(|block| block.sample_count()).sum::<usize>();
+        CHUNK_BYTES / (bytes / samples.max(1)).clamp(1, LARGEST_COUNTED_RECORD)
+    }
+}
+
+fn wanted_others<'a>(block: &'a Block, wants: &'a Wants) -> impl Iterator<Item = (u32, Record<'a>)> {
+    block.other_records().filter(|(_, record)| wants.records.contains(&record.kind))
+}
+
+fn issue_tickets(block: &Block, number: u32, wants: &Wants, tickets: &mut [Ticket]) {
+    let times = block.records().filter_map(|(offset, record)| match block.sample(record) {
+        Some(sample) => Some((offset, block.moment(offset, sample.time()))),
+        None if !wants.records.contains(&record.kind) => None,
+        None if !record.kind.is_kernel() => Some((offset, block.latest())),
+        None => Some((offset, block.moment(offset, block.header().trailer(record).ok().map(|(_, end)| end.time)))),
+    });
+    tickets.iter_mut().zip(times).for_each(|(slot, (offset, moment))| *slot = Ticket { moment, block: number, offset });
+}
+
+#[derive(Default)]
+struct Worker {
+    memory: Memory,
+    words: Vec<u64>,
+}
+
+struct Filler<'a> {
+    timeline: &'a Timeline,
+    locations: &'a Locations,
+    blocks: &'a Blocks,
+    selection: &'a Selection,
+    wants: &'a Wants,
+    max_stack: usize,
+}
+
+impl Filler<'_> {
+    fn fill(&self, chunk: &mut Chunk, tickets: &[Ticket], Worker { memory, words }: &mut Worker) -> Result<(), Error> {
+        let Self { timeline, locations, wants, .. } = *self;
+        let mut observer = Observer { timeline, locations, memory, addresses: false };
+        let mut threads = Threads::new(timeline);
+        chunk.items.clear();
+        chunk.frames.clear();
+        for &Ticket { moment, block: number, offset } in tickets {
+            let block = self.blocks.get(number);
+            let Some(record) = block.record_at(offset) else { continue };
+            let (event, thread) = Default::default();
+            let mut item =
+                Item { block: number, offset, event, thread, period: 0, location: None, data: None, frames: 0..0 };
+            let Some(sample) = block.sample(record) else {
+                let subject = self.subject_of(block, record, moment).map_err(|cause| block.damaged(offset, cause))?;
+                let about = |(event, thread)| Item { event, thread, ..item };
+                chunk.items.extend(subject.map(about));
+                continue;
+            };
+            if !self.selection.admits(&sample) {
+                continue;
+            }
+            let view = threads.view(sample.pid_tid(), moment);
+            item.thread = view.thread;
+            if wants.locations {
+                item.location = Some(observer.locate(view, moment, sampled_frame(&sample)));
+                item.data = sample.addr().filter(|_| wants.data).map(|data| observer.locate_data(view, moment, data));
+            }
+            if wants.locations && wants.stacks {
+                words.clear();
+                observer.read_stack(&sample, view, words).map_err(|cause| block.damaged(offset, cause))?;
+                let start = chunk.frames.len() as u32;
+                let locate = |frame: stack::RawFrame| StackFrame {
+                    address: frame.address,
+                    location: observer.locate(view, moment, frame),
+                };
+                chunk.frames.extend(stack::frames(words).take(self.max_stack).map(locate));
+                item.frames = start..chunk.frames.len() as u32;
+            }
+            for (event, period) in block.periods(offset, &sample) {
+                chunk.items.push(Item { event, period, ..item.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// The event of a record other than a sample, and the thread that it is about; unless it is not selected.
+    fn subject_of(
+        &self,
+        block: &Block,
+        record: Record,
+        moment: Moment,
+    ) -> Result<Option<(EventId, Thread)>, Malformed> {
+        if !record.kind.is_kernel() {
+            return Ok(Some(Default::default()));
+        }
+        let (event, trailer) = block.header().trailer(record)?;
+        let (pid, tid) = match Sideband::parse(record)? {
+            Some(Sideband::Mmap(mmap)) => (mmap.pid, mmap.tid),
+            Some(Sideband::Comm(comm)) => (comm.pid, comm.tid),
+            Some(Sideband::Fork { task, .. } | Sideband::Exit(task)) => (task.pid, task.tid),
+            _ => (trailer.pid, trailer.tid),
+        };
+        Ok(self.selection.admits_cpu(Some(trailer.cpu)).then(|| (event, self.timeline.view(pid, tid, moment).thread)))
+    }
+}
+
+impl Session<'_> {
+    /// Reads the whole recording, and gives its samples and other wanted records to `consume` in time order.
+    pub fn stream<E: From<Error>>(
+        self,
+        wants: &Wants,
+        mut consume: impl FnMut(&Slice) -> Result<(), E>,
+    ) -> Result<Streamed, E> {
+        let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
+        let mut header = reader.header().clone();
+        let mut names = Names::new(timeline.files.lookup().detail);
+        let (mut blocks, mut tickets, mut settled) = (Blocks::default(), Vec::new(), Moment(0));
+        let workers = Workers::<Worker>::default();
+        let mut chunks = Vec::new();
+        chunks.resize_with(CHUNKS_PER_THREAD * rayon::current_num_threads(), Chunk::default);
+        let summary = reader.for_each_batch(|batch| {
+            timeline.advance(&batch, settled)?;
+            progress(batch.stored_size());
+            (settled, header) = (batch.settled, batch.header);
+            blocks.add(batch.blocks, wants, &mut tickets);
+            tickets.par_sort_by_key(|ticket| ticket.moment);
+            let ready = tickets.partition_point(|ticket| ticket.moment <= settled);
+            let length = blocks.chunk_length();
+            let (timeline, locations, selection) = (&timeline, &locations, &selection);
+            let filler = Filler { timeline, locations, blocks: &blocks, selection, wants, max_stack };
+            for part in tickets[..ready].chunks(length * chunks.len()) {
+                let chunks = &mut chunks[..part.len().div_ceil(length)];
+                let fill = |(chunk, tickets)| workers.with(|worker| filler.fill(chunk, tickets, worker)).err();
+                chunks.par_iter_mut().zip(part.par_chunks(length)).find_map_first(fill).map_or(Ok(()), Err)?;
+                names.extend(&timeline.files, &locations.since(names.place_count()));
+                consume(&Slice { chunks, header: &header, timeline, names: &names, blocks: &blocks })?;
+            }
+            tickets.drain(..ready);
+            blocks.release(settled);
+            Ok::<(), E>(())
+        })?;
+        Ok(Streamed { header, summary, files: timeline.files })
+    }
+}

@@ -1,0 +1,85 @@
+//! Which samples count, and which rows are shown.
+
+use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context as _, Result, bail};
+use perfx_data::{Header, SampleType};
+use perfx_profile::Selection;
+use perfx_profile::query::Filter;
+
+use crate::cli::{FromValue, List, Options};
+
+/// Names with commas between them. `file://PATH` stands for the lines of that file.
+struct NameList(Vec<String>);
+
+impl FromValue for NameList {
+    fn from_value(value: &OsStr) -> Result<Self> {
+        let (text, mut names) = (value.to_string_lossy(), Vec::new());
+        // The commas in `pair<int, int>::swap(a, b)` part no names.
+        let mut depth = 0;
+        let parts = |character| {
+            depth =
+                (depth + i32::from(matches!(character, '(' | '<')) - i32::from(matches!(character, ')' | '>'))).max(0);
+            character == ',' && depth == 0
+        };
+        for name in text.split(parts) {
+            let Some(path) = name.strip_prefix("file://") else {
+                names.push(name.to_owned());
+                continue;
+            };
+            let lines = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+            names.extend(String::from_utf8_lossy(&lines).trim_start_matches('\u{feff}').lines().map(String::from));
+        }
+        names = names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).map(String::from).collect();
+        if names.is_empty() {
+            bail!("`{text}` holds no name");
+        }
+        Ok(Self(names))
+    }
+}
+
+/// A number, or the first and last with `-` between them.
+struct Span(RangeInclusive<u32>);
+
+impl FromValue for Span {
+    fn from_value(value: &OsStr) -> Result<Self> {
+        let text = value.to_string_lossy();
+        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+        let span = u32::from_value(first.as_ref())?..=u32::from_value(last.as_ref())?;
+        if span.is_empty() {
+            bail!("`{text}` ends before it starts");
+        }
+        Ok(Self(span))
+    }
+}
+
+/// The options that choose samples and rows.
+#[derive(Clone, Default)]
+pub struct FilterOptions {
+    selection: Selection,
+    pub filter: Filter,
+}
+
+impl FilterOptions {
+    pub fn options() -> Options<Self> {
+        Options::<Self>::new()
+            .value("-c, --comms=NAMES", "only threads with these names", |s, NameList(names)| s.filter.comms = names)
+            .value("--pid=PIDS", "only these processes", |s, List(ids)| s.filter.pids = ids)
+            .value("--tid=TIDS", "only these threads", |s, List(ids)| s.filter.tids = ids)
+            .value("-d, --dsos=NAMES", "only these programs and libraries", |s, NameList(names)| s.filter.files = names)
+            .value("-S, --symbols=NAMES", "only these functions", |s, NameList(names)| s.filter.symbols = names)
+            .value("-C, --cpu=CPUS", "only samples from these CPUs, such as 0,2-3", |s, List(spans)| {
+                s.selection.cpus = spans.into_iter().map(|Span(span)| span).collect()
+            })
+    }
+
+    /// Which of a recording's samples count.
+    pub fn selection(&self, header: &Header) -> Result<Selection> {
+        let has_cpus = header.events().iter().any(|event| event.attr().sample_type.contains(SampleType::CPU));
+        if !self.selection.cpus.is_empty() && !has_cpus {
+            bail!("-C needs the CPU of each sample, which this recording lacks; record with --sample-cpu");
+        }
+        Ok(self.selection.clone())
+    }
+}

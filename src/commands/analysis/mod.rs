@@ -1,0 +1,12 @@
+//! What the commands that read a recording share: groups of options, and the settings that each fills.
+
+mod call_graph;
+mod filter;
+mod input;
+mod symbols;
+mod table;
+
+pub use filter::FilterOptions;
+pub use input::{HeaderOptions, Input, Recording};
+pub use symbols::SymbolOptions;
+pub use table::TableOptions;

@@ -1,0 +1,136 @@
+//! `perfx report`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use perfx_profile::Detail;
+use perfx_profile::query::{Scope, Wording};
+use perfx_view::report::{self, Style};
+
+use super::analysis::{FilterOptions, HeaderOptions, Input, Recording, SymbolOptions, TableOptions};
+use crate::cli::{ColorChoice, Command, Context, Operands, Options};
+
+#[derive(Default)]
+pub struct Report {
+    input: Input,
+    header: HeaderOptions,
+    symbols: SymbolOptions,
+    filter: FilterOptions,
+    table: TableOptions,
+    grouped: Option<bool>,
+    stats: bool,
+    keeps_empty: bool,
+    color: ColorChoice,
+    quiet: bool,
+    verbose: bool,
+}
+
+impl Command for Report {
+    const NAME: &str = "report";
+    const SUMMARY: &str = "Show where the samples of a recording fell";
+    const OPERANDS: Operands = Operands::Mixed("[PART-OF-A-SYMBOL]");
+
+    fn options() -> Options<Self> {
+        Options::<Self>::new()
+            .include(Input::options(), |s| &mut s.input)
+            .include(TableOptions::options(), |s| &mut s.table)
+            .include(FilterOptions::options(), |s| &mut s.filter)
+            .value("--symbol-filter=TEXT", "only functions whose name holds this", |s, text| {
+                s.filter.filter.symbol_part = Some(text)
+            })
+            .switch("-U, --hide-unresolved", "only code that has a symbol", |s, on| s.filter.filter.named_only = on)
+            .switch("--group", "show events side by side; recorded groups are by default", |s, on| s.grouped = Some(on))
+            .config("report.group")
+            .include(SymbolOptions::options(), |s| &mut s.symbols)
+            .include(SymbolOptions::stack_options(), |s| &mut s.symbols)
+            .include(HeaderOptions::options(), |s| &mut s.header)
+            .switch("--stats", "count the records of each type", |s, on| s.stats = on)
+            .switch("--skip-empty", "leave events without samples out of those counts (the default)", |s, on| {
+                s.keeps_empty = !on
+            })
+            .config("report.skip-empty")
+            .ignored(&["--stdio"], "the report is always text")
+            .value("--stdio-color [WHEN]", "colour the text: always, never or auto", |s, when: Option<_>| {
+                s.color = when.unwrap_or(ColorChoice::Always)
+            })
+            .switch("-q, --quiet", "leave out the comments, notes and warnings", |s, on| s.quiet = on)
+            .switch("-v, --verbose", "show the paths of files and the addresses of functions", |s, on| s.verbose = on)
+            .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
+            .negated(|_| ())
+            .refused(&["-b, --branch-stack"], "branch records are not shown")
+            .negated(|_| ())
+            .refused(&["--tui", "--gtk"], "the report is always text")
+    }
+
+    fn run(mut self, operands: Vec<OsString>, context: &Context) -> Result<ExitCode> {
+        context.terminal.set_quiet(self.quiet);
+        match &operands[..] {
+            [] => {}
+            [part] => self.filter.filter.symbol_part = Some(part.to_string_lossy().into_owned()),
+            _ => anyhow::bail!("`report` takes one part of a symbol's name at most; name a recording with -i"),
+        }
+        let recording = self.input.open()?;
+        let header = self.header.text(&recording);
+        if self.header.only {
+            return context.terminal.print(&header.unwrap_or_default());
+        }
+        if self.stats {
+            return self.print_stats(recording, header.unwrap_or_default(), context);
+        }
+        self.print_tables(recording, header, context)
+    }
+}
+
+impl Report {
+    fn print_stats(&self, recording: Recording, preamble: String, context: &Context) -> Result<ExitCode> {
+        let (progress, mut header) = (recording.progress(context), recording.reader.header().clone());
+        let summary = recording.reader.for_each_batch(|batch| {
+            progress.advance(batch.stored_size());
+            header = batch.header;
+            anyhow::Ok(())
+        })?;
+        drop(progress);
+        Recording::warn(context, &summary);
+        context.terminal.print(&(preamble + &report::stats(&header, &summary, !self.keeps_empty)))
+    }
+
+    fn print_tables(&self, recording: Recording, header: Option<String>, context: &Context) -> Result<ExitCode> {
+        let (query, style) =
+            self.table.query(recording.header(), &self.filter.filter, self.symbols.inline, &context.config)?;
+        let style = Style { quiet: self.quiet, color: context.terminal.color(self.color), ..style };
+        let (needs, detail) = query.demands();
+        let detail = Detail { mangled: !self.symbols.demangle, ..detail };
+
+        let (name, progress) = (recording.name.clone(), recording.progress(context));
+        let advance = |bytes| progress.advance(bytes);
+        let mut session = recording.into_session(self.symbols.locator(context, self.input.force), detail);
+        session.selection = self.filter.selection(session.header())?;
+        (session.max_stack, session.progress) = (self.symbols.max_stack, &advance);
+        let profile = session.fold(needs)?;
+        let names = profile.resolve(detail);
+        drop(progress);
+
+        let mut out = context.terminal.output()?;
+        match header {
+            Some(header) => out.write_all(header.as_bytes())?,
+            None if self.quiet => {}
+            None => out.write_all(b"# Add --header to see where and how this was recorded.\n#\n")?,
+        }
+        let wording =
+            Wording { verbose: self.verbose && !self.quiet, full_source_paths: self.symbols.full_source_paths };
+        let groups = report::event_groups(&profile.header, self.grouped);
+        report::print(&Scope { profile: &profile, names: &names, wording }, &query, &groups, &style, &mut out)?;
+        out.finish()?;
+
+        if profile.rows().len() == 0 {
+            context.terminal.warn(format_args!("{} has no samples to show", name.display()));
+        }
+        Recording::warn(context, &profile.summary);
+        Recording::note_gaps(context, &profile.gaps(&names), &profile.files, &profile.header);
+        // The process is about to end, which frees all this much sooner.
+        std::mem::forget((profile, names));
+        Ok(ExitCode::SUCCESS)
+    }
+}
