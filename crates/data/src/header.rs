@@ -9,6 +9,7 @@ use crate::features::{self, Feature, Features};
 use crate::record::{misc, write_record};
 use crate::sample::{Head, Layout, Sample};
 use crate::sideband::{self, BUILD_ID_BYTES};
+use crate::tracepoint::TracingData;
 use crate::wire::{ByteOrder, Cursor, Wire, Words, until_nul, wire_struct, write_padded};
 use crate::{CpuMode, Malformed, Record, RecordType};
 
@@ -210,12 +211,13 @@ impl Header {
             }
         } else if number == features::GROUP_DESC.0 {
             self.groups = self.features.get(features::GROUP_DESC).unwrap_or_default();
-        } else if number == features::EVENT_DESC.0 || number == features::SIMPLEPERF_META_INFO.0 {
+        } else if [features::EVENT_DESC.0, features::SIMPLEPERF_META_INFO.0, features::TRACING_DATA.0].contains(&number) {
             self.name_events();
         }
     }
 
     fn name_events(&mut self) {
+        self.name_tracepoints();
         let descriptions = self.features.fields(features::EVENT_DESC).and_then(|f| described_events(f).ok());
         for (index, (name, first_id)) in descriptions.into_iter().flatten().enumerate() {
             let index = first_id.and_then(|id| self.event_of_counter(id)).map_or(index, EventId::index);
@@ -230,6 +232,18 @@ impl Header {
             let numbers = format!(",{},{}", event.attr.kind, event.attr.config);
             if let Some(name) = settings.split(['\0', '\n']).find_map(|line| line.strip_suffix(&numbers)) {
                 event.name = name.into();
+            }
+        }
+    }
+
+    /// Gives the tracepoints that have no name yet that of their format.
+    fn name_tracepoints(&mut self) {
+        let Some(data) = TracingData::of(self) else { return };
+        let formats = data.by_id();
+        let is_unnamed = |event: &&mut Event| event.attr.kind == kind::TRACEPOINT && event.name == event.attr.default_name();
+        for event in self.events.iter_mut().filter(is_unnamed) {
+            if let Some((name, _)) = formats.get(&event.attr.config) {
+                event.name.clone_from(name);
             }
         }
     }

@@ -18,6 +18,7 @@ mod read;
 pub mod record;
 pub mod sample;
 pub mod sideband;
+pub mod tracepoint;
 pub mod wire;
 mod write;
 
