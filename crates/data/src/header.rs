@@ -211,7 +211,8 @@ impl Header {
             }
         } else if number == features::GROUP_DESC.0 {
             self.groups = self.features.get(features::GROUP_DESC).unwrap_or_default();
-        } else if [features::EVENT_DESC.0, features::SIMPLEPERF_META_INFO.0, features::TRACING_DATA.0].contains(&number) {
+        } else if [features::EVENT_DESC.0, features::SIMPLEPERF_META_INFO.0, features::TRACING_DATA.0].contains(&number)
+        {
             self.name_events();
         }
     }
@@ -240,7 +241,8 @@ impl Header {
     fn name_tracepoints(&mut self) {
         let Some(data) = TracingData::of(self) else { return };
         let formats = data.by_id();
-        let is_unnamed = |event: &&mut Event| event.attr.kind == kind::TRACEPOINT && event.name == event.attr.default_name();
+        let is_unnamed =
+            |event: &&mut Event| event.attr.kind == kind::TRACEPOINT && event.name == event.attr.default_name();
         for event in self.events.iter_mut().filter(is_unnamed) {
             if let Some((name, _)) = formats.get(&event.attr.config) {
                 event.name.clone_from(name);

@@ -16,6 +16,7 @@ mod header;
 pub mod memory;
 mod read;
 pub mod record;
+pub mod registers;
 pub mod sample;
 pub mod sideband;
 pub mod tracepoint;

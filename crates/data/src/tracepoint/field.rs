@@ -1,9 +1,9 @@
 //! A tracepoint's fields, and where a sample keeps each.
 
-use super::text::write_bytes;
 use super::Payload;
 use super::number::{Integer, Number};
 use super::printf::{write_decimal, write_hex};
+use super::text::write_bytes;
 use crate::wire::until_nul;
 
 /// Some bytes of a sample.
@@ -55,7 +55,8 @@ impl Field {
         let (declaration, place) = line.trim_start().strip_prefix("field:")?.split_once(';')?;
         let number = |label| place.split_once(label)?.1.split(';').next()?.trim().parse::<u16>().ok().map(usize::from);
         let (offset, size, signed) = (number("offset:")?, number("size:")?, number("signed:") == Some(1));
-        let (declarator, count) = match declaration.trim_end().strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+        let (declarator, count) = match declaration.trim_end().strip_suffix(']').and_then(|rest| rest.rsplit_once('['))
+        {
             Some((declarator, count)) => (declarator, Some(count.parse::<usize>().ok())),
             None => (declaration.trim_end(), None),
         };
@@ -72,8 +73,11 @@ impl Field {
             }
             _ => Span::Fixed { offset, size },
         };
-        let by_count = count.flatten().and_then(|count| size.checked_div(count)).filter(|size| matches!(size, 1 | 2 | 4 | 8));
-        let by_name = || if kind.contains('*') { Some(long_size) } else { Integer::named(&words, long_size).map(|named| named.size) };
+        let by_count =
+            count.flatten().and_then(|count| size.checked_div(count)).filter(|size| matches!(size, 1 | 2 | 4 | 8));
+        let by_name = || {
+            if kind.contains('*') { Some(long_size) } else { Integer::named(&words, long_size).map(|named| named.size) }
+        };
         let element = Integer { size: by_count.map(|size| size as u8).or_else(by_name).unwrap_or(1), signed };
         Some(Self { name: name.into(), shape: Shape::Array { span, element }, is_special: element.size == 1 })
     }
@@ -89,12 +93,13 @@ impl Field {
                 }
             }
             Shape::Array { span, .. } => {
-                let (bytes, is_legible) = (span.bytes(payload), |byte: &u8| matches!(byte, b' '..=b'~' | b'\t' | b'\n'));
+                let (bytes, is_legible) =
+                    (span.bytes(payload), |byte: &u8| matches!(byte, b' '..=b'~' | b'\t' | b'\n'));
                 if self.is_special && until_nul(bytes).iter().all(is_legible) {
                     return out.extend(until_nul(bytes));
                 }
                 out.extend(b"ARRAY[");
-write_bytes(bytes.iter(), ", ", out);
+                write_bytes(bytes.iter(), ", ", out);
                 out.push(b']');
             }
         }

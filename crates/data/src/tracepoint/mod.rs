@@ -57,7 +57,8 @@ impl Tracepoint {
     fn new(name: String, format: &str, kernel: Arc<Kernel>) -> Self {
         let (declarations, source) = format.split_once("\nprint fmt:").unwrap_or((format, ""));
         let fields = Vec::from_iter(declarations.lines().filter_map(|line| Field::parse(line, kernel.long_size)));
-        let pieces = parse::arguments(source, &fields, kernel.long_size).and_then(|all| printf::compile(all, kernel.long_size));
+        let pieces =
+            parse::arguments(source, &fields, kernel.long_size).and_then(|all| printf::compile(all, kernel.long_size));
         Self { name, fields, pieces, kernel }
     }
 
@@ -126,7 +127,8 @@ impl Tracepoints {
         let strings = HashMap::from_iter(String::from_utf8_lossy(&data.strings).lines().filter_map(constant_string));
         let kernel = Arc::new(Kernel { order: data.order, long_size: data.long_size, strings });
         let (mut formats, mut compiled) = (data.by_id(), HashMap::default());
-        let compile = |(name, format)| Arc::new(Tracepoint::new(name, &String::from_utf8_lossy(format), kernel.clone()));
+        let compile =
+            |(name, format)| Arc::new(Tracepoint::new(name, &String::from_utf8_lossy(format), kernel.clone()));
         Self(Vec::from_iter(header.events().iter().map(|event| {
             let id = (event.attr().kind == attr::kind::TRACEPOINT).then_some(event.attr().config)?;
             compiled.entry(id).or_insert_with(|| formats.remove(&id).map(compile)).clone()

@@ -129,7 +129,9 @@ impl Operator {
     #[inline]
     fn apply(self, integer: Integer, left: u64, count: u64) -> u64 {
         use Operator::*;
-        let wide = |value| if integer.signed { i128::from(integer.convert(value) as i64) } else { integer.convert(value).into() };
+        let wide = |value| {
+            if integer.signed { i128::from(integer.convert(value) as i64) } else { integer.convert(value).into() }
+        };
         let (left, right) = (wide(left), wide(count));
         integer.convert(match self {
             Or => (left != 0 || right != 0).into(),
@@ -160,8 +162,15 @@ pub(super) enum Number {
     Constant(u64),
     /// A name that only the kernel's compiler knew. It counts as zero, and so matches no entry of a table.
     Unknown,
-    Field { offset: usize, integer: Integer },
-    Element { span: Span, integer: Integer, index: Box<Number> },
+    Field {
+        offset: usize,
+        integer: Integer,
+    },
+    Element {
+        span: Span,
+        integer: Integer,
+        index: Box<Number>,
+    },
     /// The bytes in a span.
     Size(Span),
     Cast(Integer, Box<Number>),
@@ -190,7 +199,9 @@ impl Number {
             }
             Self::Size(span) => span.bytes(payload).len() as u64,
             Self::Cast(integer, inner) => integer.convert(inner.value(payload)),
-            Self::Binary(operator, integer, sides) => operator.apply(*integer, sides[0].value(payload), sides[1].value(payload)),
+            Self::Binary(operator, integer, sides) => {
+                operator.apply(*integer, sides[0].value(payload), sides[1].value(payload))
+            }
             Self::Choice(parts) => parts[if parts[0].value(payload) != 0 { 1 } else { 2 }].value(payload),
         }
     }
@@ -224,7 +235,9 @@ impl Typed {
             _ => (common, common),
         };
         match (self.0, other.0) {
-            (Number::Constant(left), Number::Constant(right)) => Self(Number::Constant(operator.apply(inside, left, right)), result),
+            (Number::Constant(left), Number::Constant(right)) => {
+                Self(Number::Constant(operator.apply(inside, left, right)), result)
+            }
             (left, right) => Self(Number::Binary(operator, inside, [left, right].into()), result),
         }
     }

@@ -31,7 +31,9 @@ impl Value {
     pub fn span(self) -> Option<Span> {
         match self {
             Self::Array(span, _) => Some(span),
-            Self::Number(Typed(Number::Field { offset, integer }, _)) => Some(Span::Fixed { offset, size: integer.size.into() }),
+            Self::Number(Typed(Number::Field { offset, integer }, _)) => {
+                Some(Span::Fixed { offset, size: integer.size.into() })
+            }
             _ => None,
         }
     }
@@ -107,7 +109,11 @@ impl<'a> Parser<'a> {
         if !self.accept("?") {
             return Some(condition);
         }
-        let yes = if self.peek() == ":" { self.charge(condition.clone(), self.operations)? } else { self.nested(Self::expression)? };
+        let yes = if self.peek() == ":" {
+            self.charge(condition.clone(), self.operations)?
+        } else {
+            self.nested(Self::expression)?
+        };
         self.expect(":")?;
         let condition = condition.number()?.0;
         let choice = match (yes, self.nested(Self::expression)?) {
@@ -159,7 +165,8 @@ impl<'a> Parser<'a> {
         }
         let integer = if stars.is_empty() { self.integer_named(words) } else { Some(self.long()) };
         // `(name)` is a cast only if an operand follows.
-        let starts_operand = |next: &&str| next.starts_with(|first: char| first.is_alphanumeric() || "_(\"'~".contains(first));
+        let starts_operand =
+            |next: &&str| next.starts_with(|first: char| first.is_alphanumeric() || "_(\"'~".contains(first));
         if is_certain || integer.is_some() || words.len() > 1 || rest.first().is_some_and(starts_operand) {
             self.tokens = rest;
             return Some(integer);
@@ -217,7 +224,9 @@ impl<'a> Parser<'a> {
             return self.charge(value.clone(), *operations);
         }
         let known = ["false", "true"].iter().position(|&name| name == token);
-        Some(Value::Number(known.map_or(Typed(Number::Unknown, Integer::unsigned(8)), |value| Typed::int(value as i32))))
+        Some(Value::Number(
+            known.map_or(Typed(Number::Unknown, Integer::unsigned(8)), |value| Typed::int(value as i32)),
+        ))
     }
 
     /// Quoted texts that follow each other.
@@ -293,18 +302,23 @@ impl<'a> Parser<'a> {
                 let delimiter = self.expect(",").and_then(|()| self.string())?;
                 Text::Flags { value: first.number()?, delimiter, names: self.table()? }
             }
-            "__print_symbolic" | "__print_symbolic_u64" => Text::Symbol { value: first.number()?, names: self.table()? },
+            "__print_symbolic" | "__print_symbolic_u64" => {
+                Text::Symbol { value: first.number()?, names: self.table()? }
+            }
             "__print_hex" | "__print_hex_str" => {
                 Text::Hex { span: first.span()?, count: self.next_number()?.0, spaced: function == "__print_hex" }
             }
             "__print_array" | "__print_dynamic_array" => {
-                let count = if function == "__print_array" { self.next_number()?.0 } else { Number::Constant(u64::MAX) };
+                let count =
+                    if function == "__print_array" { self.next_number()?.0 } else { Number::Constant(u64::MAX) };
                 let Number::Constant(size @ (1 | 2 | 4 | 8)) = self.next_number()?.0 else { return None };
                 Text::Array { span: first.span()?, count, element: Integer::unsigned(size as u8) }
             }
             "__builtin_expect" => return self.next_number().map(|_| first),
             "__print_ns_to_secs" => return Some(Value::Number(first.number()?.combine(Operator::Divide, second))),
-            "__print_ns_without_secs" => return Some(Value::Number(first.number()?.combine(Operator::Remainder, second))),
+            "__print_ns_without_secs" => {
+                return Some(Value::Number(first.number()?.combine(Operator::Remainder, second)));
+            }
             _ => return None,
         }))
     }

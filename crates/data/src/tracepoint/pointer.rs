@@ -21,7 +21,17 @@ pub(super) fn write(letters: &[u8], bytes: &[u8], order: ByteOrder, out: &mut Ve
             if has(b'R') {
                 address.reverse();
             }
-            write_bytes(address.iter(), if kind == b'm' { "" } else if has(b'F') { "-" } else { ":" }, out);
+            write_bytes(
+                address.iter(),
+                if kind == b'm' {
+                    ""
+                } else if has(b'F') {
+                    "-"
+                } else {
+                    ":"
+                },
+                out,
+            );
         }
         (b'U', _) => write_uuid(*bytes.first_chunk()?, options.first().unwrap_or(&b'b'), out),
         (b'h', option) => {
@@ -55,7 +65,8 @@ fn write_uuid(mut bytes: [u8; 16], style: &u8, out: &mut Vec<u8>) {
 fn write_ipv4(bytes: &[u8], is_padded: bool, is_reversed: bool, out: &mut Vec<u8>) -> Option<()> {
     let [a, b, c, d] = *bytes.first_chunk()?;
     let [a, b, c, d] = if is_reversed { [d, c, b, a] } else { [a, b, c, d] };
-    if is_padded { write!(out, "{a:03}.{b:03}.{c:03}.{d:03}") } else { write!(out, "{}", Ipv4Addr::new(a, b, c, d)) }.ok()
+    if is_padded { write!(out, "{a:03}.{b:03}.{c:03}.{d:03}") } else { write!(out, "{}", Ipv4Addr::new(a, b, c, d)) }
+        .ok()
 }
 
 fn write_ipv6(bytes: &[u8], is_bare: bool, is_short: bool, out: &mut Vec<u8>) -> Option<()> {

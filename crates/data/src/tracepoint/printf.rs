@@ -26,7 +26,10 @@ enum Conversion {
     Character(Number),
     Text(Text),
     Pointer(Number),
-    Symbol { address: Number, with_offset: bool },
+    Symbol {
+        address: Number,
+        with_offset: bool,
+    },
     /// With the letters that follow `%p`, and how many bytes to show.
     Target(Span, Vec<u8>, Option<Number>),
 }
@@ -53,7 +56,11 @@ pub(super) fn compile(arguments: Vec<Value>, long_size: u8) -> Option<Vec<Piece>
         let mut spec = scanner.spec()?;
         let conversion = scanner.conversion(&mut spec)?;
         let is_plain = spec.flags.is_empty() && spec.width.is_none() && spec.precision.is_none();
-        pieces.push(Piece { literal: std::mem::take(&mut literal), conversion, spec: (!is_plain).then(|| spec.into()) });
+        pieces.push(Piece {
+            literal: std::mem::take(&mut literal),
+            conversion,
+            spec: (!is_plain).then(|| spec.into()),
+        });
     }
     pieces.extend((!literal.is_empty()).then(|| Piece::literal(&literal)));
     Some(pieces)
@@ -150,9 +157,12 @@ impl Piece {
                 0 => out.extend(b"(nil)"),
                 address => write_hex(address, out),
             },
-            Conversion::Symbol { address, with_offset } => write_symbol(address.value(payload), *with_offset, payload, out),
+            Conversion::Symbol { address, with_offset } => {
+                write_symbol(address.value(payload), *with_offset, payload, out)
+            }
             Conversion::Target(span, letters, count) => {
-                let (bytes, count) = (span.bytes(payload), count.as_ref().map_or(u64::MAX, |count| count.value(payload)));
+                let (bytes, count) =
+                    (span.bytes(payload), count.as_ref().map_or(u64::MAX, |count| count.value(payload)));
                 pointer::write(letters, &bytes[..count.min(bytes.len() as u64) as usize], payload.kernel.order, out);
             }
         }
@@ -186,22 +196,23 @@ fn write_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
 
 #[inline]
 pub(super) fn write_decimal(value: u64, signed: bool, out: &mut Vec<u8>) {
-        let mut buffer = itoa::Buffer::new();
-        out.extend_from_slice(if signed { buffer.format(value as i64) } else { buffer.format(value) }.as_bytes());
-    }
+    let mut buffer = itoa::Buffer::new();
+    out.extend_from_slice(if signed { buffer.format(value as i64) } else { buffer.format(value) }.as_bytes());
+}
 
-    /// Appends `0x` and the digits.
-    pub(super) fn write_hex(value: u64, out: &mut Vec<u8>) {
-        out.extend(b"0x");
-        write_digits(value, b'x', out);
-    }
+/// Appends `0x` and the digits.
+pub(super) fn write_hex(value: u64, out: &mut Vec<u8>) {
+    out.extend(b"0x");
+    write_digits(value, b'x', out);
+}
 
 impl Spec {
-/// Cuts, marks and pads what a conversion has written from `start` on.
+    /// Cuts, marks and pads what a conversion has written from `start` on.
     fn apply(&self, conversion: &Conversion, payload: &Payload, start: usize, out: &mut Vec<u8>) {
         let has = |flag| self.flags.contains(&flag);
         let amount = |number: &Option<Number>| number.as_ref().map(|number| number.value(payload) as i64);
-        let precision = amount(&self.precision).and_then(|value| u64::try_from(value).ok()).map(|value| value.min(WIDEST) as usize);
+        let precision =
+            amount(&self.precision).and_then(|value| u64::try_from(value).ok()).map(|value| value.min(WIDEST) as usize);
         let width = amount(&self.width).unwrap_or(0);
         let (is_left, width) = (has(b'-') || width < 0, width.unsigned_abs().min(WIDEST) as usize);
         match *conversion {
@@ -257,7 +268,9 @@ pub(super) fn converting(pieces: &[Piece], field: &Field) -> Option<Vec<Piece>> 
             | Conversion::Text(Text::Pointer(number)),
             Shape::Scalar { offset, integer },
         ) => *number == Number::Field { offset, integer },
-        (Conversion::Text(Text::Characters(shown)) | Conversion::Target(shown, ..), Shape::Array { span, .. }) => *shown == span,
+        (Conversion::Text(Text::Characters(shown)) | Conversion::Target(shown, ..), Shape::Array { span, .. }) => {
+            *shown == span
+        }
         _ => false,
     };
     let conversion = pieces.iter().find(is_field)?.conversion.clone();

@@ -18,11 +18,26 @@ pub(super) enum Text {
     /// A condition, and the texts for true and for false.
     Choice(Number, Box<[Text; 2]>),
     /// The names of the masks that are set, and then the remaining bits.
-    Flags { value: Typed, delimiter: Vec<u8>, names: Vec<(u64, Vec<u8>)> },
+    Flags {
+        value: Typed,
+        delimiter: Vec<u8>,
+        names: Vec<(u64, Vec<u8>)>,
+    },
     /// The name of a value.
-    Symbol { value: Typed, names: Vec<(u64, Vec<u8>)> },
-    Hex { span: Span, count: Number, spaced: bool },
-    Array { span: Span, count: Number, element: Integer },
+    Symbol {
+        value: Typed,
+        names: Vec<(u64, Vec<u8>)>,
+    },
+    Hex {
+        span: Span,
+        count: Number,
+        spaced: bool,
+    },
+    Array {
+        span: Span,
+        count: Number,
+        element: Integer,
+    },
     /// A bitmap, as groups of 32 bits.
     Bitmask(Span),
     /// A bitmap, as ranges of the bits that are set.
@@ -51,10 +66,15 @@ impl Text {
                 }
             }
             Self::Hex { span, count, spaced } => {
-                write_bytes(span.bytes(payload).iter().take(count.value(payload) as usize), if *spaced { " " } else { "" }, out);
+                write_bytes(
+                    span.bytes(payload).iter().take(count.value(payload) as usize),
+                    if *spaced { " " } else { "" },
+                    out,
+                );
             }
             Self::Array { span, count, element } => {
-                let read = |index| element.read(span.bytes(payload), index * usize::from(element.size), payload.kernel.order);
+                let read =
+                    |index| element.read(span.bytes(payload), index * usize::from(element.size), payload.kernel.order);
                 out.push(b'{');
                 for (index, value) in (0..count.value(payload) as usize).map_while(read).enumerate() {
                     out.extend((index > 0).then_some(b','));

@@ -23,7 +23,12 @@ pub(super) fn split(mut source: &str) -> Vec<&str> {
 
 fn quoted_length(source: &str, quote: u8) -> usize {
     let mut is_escaped = true;
-    let is_end = |byte| !std::mem::replace(&mut is_escaped, false) && { is_escaped = byte == b'\\'; byte == quote };
+    let is_end = |byte| {
+        !std::mem::replace(&mut is_escaped, false) && {
+            is_escaped = byte == b'\\';
+            byte == quote
+        }
+    };
     source.bytes().position(is_end).map_or(source.len(), |last| last + 1)
 }
 
@@ -57,7 +62,13 @@ pub(super) fn constant(token: &str, long_size: u8) -> Option<Typed> {
     }
     let token = token.to_ascii_lowercase();
     let (digits, suffix) = token.split_at(token.trim_end_matches(['u', 'l']).len());
-    let radix = if digits.starts_with("0x") { 16 } else if digits.starts_with('0') { 8 } else { 10 };
+    let radix = if digits.starts_with("0x") {
+        16
+    } else if digits.starts_with('0') {
+        8
+    } else {
+        10
+    };
     let value = u64::from_str_radix(digits.trim_start_matches("0x"), radix).ok()?;
     let least = [4, long_size, 8][suffix.matches('l').count().min(2)];
     let kinds = [least, 8].into_iter().flat_map(|size| [true, false].map(|signed| Integer { size, signed }));

@@ -3,6 +3,7 @@
 mod damage;
 mod foreign;
 mod round_trip;
+mod tracepoints;
 
 use std::fs::File;
 use std::path::Path;

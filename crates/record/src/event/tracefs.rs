@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use perfx_data::wire::Wire;
+use perfx_data::tracepoint::TracingData;
 
 use super::matches_glob;
 use crate::machine::{entries, read_value};
@@ -44,32 +44,22 @@ impl Tracefs {
         Ok(found)
     }
 
-    /// The `TRACING_DATA` feature for some tracepoints, in the layout of trace-cmd.dat.v6(5).
+    /// The `TRACING_DATA` feature for some tracepoints.
     pub fn tracing_data(&self, ids: &[u64], names: &[&str]) -> Result<Vec<u8>> {
         let mut systems: BTreeMap<String, Vec<Vec<u8>>> = BTreeMap::new();
         for name in self.names_of(ids, names)? {
             let (system, event) = name.split_once(':').unwrap_or_default();
             systems.entry(system.into()).or_default().push(self.read(&format!("events/{system}/{event}/format"))?);
         }
-        let mut out = b"\x17\x08\x44tracing0.6\0".to_vec();
-        out.extend([u8::from(cfg!(target_endian = "big")), size_of::<libc::c_long>() as u8]);
-        (rustix::param::page_size() as u32).write(&mut out);
-        for name in ["header_page", "header_event"] {
-            out.extend(name.bytes().chain([0]));
-            write_file(&self.read(&format!("events/{name}"))?, &mut out);
-        }
-        write_files(&systems.remove("ftrace").unwrap_or_default(), &mut out);
-        (systems.len() as u32).write(&mut out);
-        for (system, formats) in &systems {
-            out.extend(system.bytes().chain([0]));
-            write_files(formats, &mut out);
-        }
-        // The kernel's symbols are left to the build-id cache, and the names of threads to their own records.
-        let strings = self.read("printk_formats").unwrap_or_default();
-        [0, strings.len() as u32].iter().for_each(|size| size.write(&mut out));
-        out.extend(strings);
-        write_file(&[], &mut out);
-        Ok(out)
+        let data = TracingData {
+            order: Default::default(),
+            long_size: size_of::<libc::c_long>() as u8,
+            page_size: rustix::param::page_size() as u32,
+            ring_files: [self.read("events/header_page")?, self.read("events/header_event")?],
+            formats: systems,
+            strings: self.read("printk_formats").unwrap_or_default(),
+        };
+        Ok(data.to_bytes())
     }
 
     /// The true names of tracepoints. The names that the user sees are tried first, as reading every id is slow.
@@ -87,14 +77,4 @@ impl Tracefs {
         let path = self.root.join(name);
         std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
-}
-
-fn write_file(content: &[u8], out: &mut Vec<u8>) {
-    (content.len() as u64).write(out);
-    out.extend(content);
-}
-
-fn write_files(contents: &[Vec<u8>], out: &mut Vec<u8>) {
-    (contents.len() as u32).write(out);
-    contents.iter().for_each(|content| write_file(content, out));
 }
