@@ -179,7 +179,12 @@ impl Debuginfod {
         let mut download = Download { subject: request.subject, received: 0, total: None, finished: false };
         self.report(download);
         let url = format!("{}/buildid/{}/{}", server.url, request.id, request.resource);
-        let outcome = match self.agent().get(url).call() {
+        let mut call = self.agent().get(url);
+        // A proxy would take these names for itself.
+        if matches!(call.uri_ref().and_then(|uri| uri.host()), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            call = call.config().proxy(None).build();
+        }
+        let outcome = match call.call() {
             Ok(response) => {
                 download.total = response.body().content_length();
                 let body = response.into_body().into_reader();
