@@ -1,5 +1,7 @@
 //! From the names that compilers write to the names that programmers do.
 
+mod spelling;
+
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
@@ -53,13 +55,12 @@ fn readable(name: &str, options: &DemangleOptions) -> Option<String> {
     }
     let mut text = Bounded(String::with_capacity(name.len() * 2));
     if let Some(rust) = is_rust(name).then(|| rustc_demangle::try_demangle(name).ok()).flatten() {
-        write!(text, "{rust:#}").ok()?;
-    } else {
-        let depth = ParseOptions::default().recursion_limit(MAX_DEPTH);
-        let symbol = cpp_demangle::Symbol::new_with_options(name, &depth).ok()?;
-        symbol.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH)).ok()?;
+        return write!(text, "{rust:#}").ok().map(|()| text.0);
     }
-    Some(text.0)
+    let depth = ParseOptions::default().recursion_limit(MAX_DEPTH);
+    let symbol = cpp_demangle::Symbol::new_with_options(name, &depth).ok()?;
+    symbol.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH)).ok()?;
+    Some(spelling::as_gnu(text.0))
 }
 
 /// Rust's legacy scheme is C++'s, with a hash for the last word.

@@ -91,12 +91,21 @@ pub(crate) fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Resul
 }
 
 /// The number that up to 16 hexadecimal digits spell, and what follows them.
+#[inline]
 pub(crate) fn leading_hex(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (mut value, mut len) = (0u64, 0);
-    while let Some(digit) = text.get(len).and_then(|&byte| char::from(byte).to_digit(16)) {
-        value = value.checked_mul(16)? | u64::from(digit);
-        len += 1;
-    }
+    // Telling digits from letters by a branch would mispredict on every address.
+    const DIGITS: [u8; 256] = {
+        let (mut table, mut byte) = ([u8::MAX; 256], 0);
+        while byte < table.len() {
+            if let Some(digit) = (byte as u8 as char).to_digit(16) {
+                table[byte] = digit as u8;
+            }
+            byte += 1;
+        }
+        table
+    };
+    let digits = text.iter().take(16).map(|&byte| DIGITS[usize::from(byte)]).take_while(|&digit| digit < 16);
+    let (value, len) = digits.fold((0, 0), |(value, len), digit| (value << 4 | u64::from(digit), len + 1));
     (len > 0).then(|| (value, &text[len..]))
 }
 

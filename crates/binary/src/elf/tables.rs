@@ -37,6 +37,7 @@ impl RawSymbols<'_> {
         }
     }
 
+    #[inline]
     fn read(&self, symbol: &impl Sym<Endian = Endianness>) -> RawSymbol {
         RawSymbol {
             name: symbol.st_name(self.endian),
@@ -80,11 +81,13 @@ impl ElfFile {
     }
 
     /// The section that defines a symbol.
+    #[inline]
     pub(crate) fn section_of(&self, symbol: &RawSymbol) -> Option<&Section> {
         self.sections().get(usize::from(symbol.section.index()?))
     }
 
     /// In a relocatable file, a symbol's value counts from its section.
+    #[inline]
     pub(crate) fn address_of(&self, symbol: &RawSymbol) -> u64 {
         let section = self.section_of(symbol).filter(|_| self.headers.relocatable);
         symbol.value.wrapping_add(section.map_or(0, |section| section.address.0))

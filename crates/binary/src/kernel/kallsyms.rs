@@ -12,6 +12,7 @@ use crate::{Missing, Reason};
 /// The list gives no sizes. A longer gap between two functions is a hole, not code.
 const MAX_FUNCTION: u64 = 1 << 20;
 const MAX_VARIABLE: u64 = 16 << 20;
+const PIECE: usize = 64 << 10;
 
 /// The symbols of the kernel proper, or of one module.
 #[derive(Clone)]
@@ -51,21 +52,31 @@ struct Lists {
 }
 
 impl Lists {
-    /// Parses each piece as it arrives, while it is in the processor's cache.
-    fn read(input: impl Read) -> io::Result<Self> {
-        let mut input = BufReader::with_capacity(64 << 10, input);
-        let (mut lists, mut straddling) = (Self::default(), Vec::new());
-        while input.read_until(b'\n', &mut straddling)? > 0 {
-            lists.add(without_bom(&straddling));
-            straddling.clear();
-            let (piece, mut start) = (input.buffer(), 0);
-            for end in memchr::memchr_iter(b'\n', piece) {
-                lists.add(&piece[start..end]);
-                start = end + 1;
+    /// One thread waits for the kernel to format the list, while this one parses what has come.
+    fn read(input: impl Read + Send) -> io::Result<Self> {
+        let (sender, pieces) = std::sync::mpsc::sync_channel(16);
+        let mut input = BufReader::new(input);
+        let read = move || loop {
+            let mut piece = Vec::with_capacity(PIECE + 1024);
+            let len = (&mut input).take(PIECE as u64).read_to_end(&mut piece);
+            let len = len.and_then(|len| Ok(len + input.read_until(b'\n', &mut piece)?));
+            if matches!(len, Ok(0)) || sender.send(len.map(|_| piece)).is_err() {
+                return;
             }
-            input.consume(start);
-        }
-        Ok(lists)
+        };
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, read)?;
+            let mut lists = Self::default();
+            for piece in pieces {
+                let piece = piece?;
+                let (text, mut start) = (without_bom(&piece), 0);
+                for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+                    lists.add(&text[start..end]);
+                    start = end + 1;
+                }
+            }
+            Ok(lists)
+        })
     }
 
     fn add(&mut self, line: &[u8]) {

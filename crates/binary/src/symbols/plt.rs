@@ -109,7 +109,7 @@ struct Decoder {
     arch: Arch,
     /// The slots of the lazily bound functions, in the order of their relocations.
     lazy_slots: Vec<u64>,
-    /// What position-independent code keeps in `%ebx` on i386.
+    /// What position-independent code keeps in `%ebx` on i386: the start of `.got.plt`, but with mold of `.got`.
     got: Option<ElfAddress>,
 }
 
@@ -117,7 +117,8 @@ impl Decoder {
     fn new(file: &ElfFile) -> Self {
         let lazy = file.find_section(".rela.plt").or_else(|| file.find_section(".rel.plt"));
         let lazy_slots = lazy.into_iter().flat_map(|section| file.relocations(section)).map(|entry| entry.place);
-        let got = file.section_address(".got.plt").or_else(|| file.section_address(".got"));
+        let is_mold = file.section(".comment").is_some_and(|text| memchr::memmem::find(text, b"mold ").is_some());
+        let got = file.section_address(".got.plt").filter(|_| !is_mold).or_else(|| file.section_address(".got"));
         Self { arch: file.arch(), lazy_slots: lazy_slots.collect(), got }
     }
 

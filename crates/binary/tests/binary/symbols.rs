@@ -13,12 +13,10 @@ const ASSEMBLY: &str = r"
   \name:
 .endm
 .text
-.globl __lib_seek, seek64, seek, fold_b, fold_a, old
+.globl __lib_seek, seek64, seek, fold_b, fold_a
 function __lib_seek, 16
 function seek64, 16
 function seek, 16
-function old, 16
-.symver old, sk@V1, remove
 .skip 16
 function fold_b, 16
 function fold_a, 16
@@ -44,12 +42,9 @@ fn symbols_are_chosen_and_bounded_in_every_class_and_byte_order() {
     need_programs!("clang", "ld.lld");
     let scratch = Scratch::default();
     scratch.write("a.s", ASSEMBLY);
-    scratch.write("versions", "V1 { sk; }; V2 { seek; };");
     for target in ["x86_64", "i386", "aarch64", "aarch64_be", "thumbv7", "powerpc", "riscv64"] {
         let thumb = if target == "thumbv7" { "-mthumb" } else { "" };
-        scratch.sh(&format!(
-            "clang --target={target}-linux-gnu {thumb} -c a.s; ld.lld -shared --version-script=versions a.o -o a.so"
-        ));
+        scratch.sh(&format!("clang --target={target}-linux-gnu {thumb} -c a.s; ld.lld -shared a.o -o a.so"));
         let image = open(&scratch.path("a.so"));
         let start = nm(&scratch, "a.so", "seek64") & !1;
         let names = [0, 15, 16, 32, 48, 60, 64, 72, 96, 111, 112, 116]
@@ -58,13 +53,26 @@ fn symbols_are_chosen_and_bounded_in_every_class_and_byte_order() {
             ["seek", "seek", "fold_a", "", "outer", "outer", "inner", "outer", "sizeless", "sizeless", "last", ""];
         assert_eq!(names, expected, "{target}");
         let seek = image.symbol_at(ElfAddress(start)).unwrap();
-        assert_eq!(image.aliases(&seek), ["seek", "seek64", "__lib_seek", "sk@V1"], "{target}");
+        assert_eq!(image.aliases(&seek), ["seek", "seek64", "__lib_seek"], "{target}");
         assert_eq!(image.functions_named("__lib_seek"), [seek]);
         let table = nm(&scratch, "a.so", "table");
         assert_eq!(image.data_symbol_at(ElfAddress(table + 23)).unwrap().name, "table");
         assert_eq!(image.data_symbol_at(ElfAddress(table + 24)), None);
-        scratch.sh("ld.lld -s -shared --version-script=versions a.o -o stripped.so");
+        scratch.sh("ld.lld -s -shared a.o -o stripped.so");
         assert_eq!(name_at(&open(&scratch.path("stripped.so")), start).unwrap(), "seek", "{target}");
+    }
+}
+
+#[test]
+fn an_old_version_never_names_a_function_that_has_a_current_name() {
+    let scratch = Scratch::default();
+    let source = "void __seek(void) {}\nasm(\".symver __seek, sk@V1; .symver __seek, seek@@V2\");";
+    scratch.write("a.c", source);
+    scratch.write("versions", "V1 { sk; }; V2 { global: seek; local: *; };");
+    scratch.sh("gcc -shared -fPIC -Wl,--version-script=versions a.c -o a.so; strip a.so -o stripped.so");
+    for file in ["a.so", "stripped.so"] {
+        let image = open(&scratch.path(file));
+        assert_eq!(image.functions_named("sk")[0].name, "seek", "{file}");
     }
 }
 
