@@ -47,7 +47,7 @@ pub(crate) enum Kind {
     Plain,
     /// A function that is picked at load time. The address is that of the code that picks it.
     Indirect,
-    /// A version that only old programs link to.
+    /// A version that only old programs link to, or BSD's name for a string function.
     OldVersion,
     /// An assembler's or linker's label.
     Label,
@@ -197,7 +197,8 @@ impl Table {
     /// `lseek64`. It ends with the name itself, so folded functions do not depend on the order of the table.
     fn rank(&self, entry: &Entry) -> impl Ord + use<'_> {
         let name = self.name(entry);
-        let kind = if name.contains(&b'@') { entry.kind.max(Kind::OldVersion) } else { entry.kind };
+        let is_old = name.contains(&b'@') || matches!(name, b"index" | b"rindex" | b"bcmp");
+        let kind = if is_old { entry.kind.max(Kind::OldVersion) } else { entry.kind };
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
         (!entry.sized, kind, underscores, entry.binding, name.len(), name)
     }

@@ -104,11 +104,14 @@ fn stubs_are_named_in_every_layout() {
         "aarch64-linux-gnu-gcc",
         "aarch64-linux-gnu-gcc -mbranch-protection=standard -Wl,-z,pac-plt",
         "clang --target=aarch64-linux-gnu -fuse-ld=lld -mbranch-protection=bti",
+        "clang --target=armv7-linux-gnueabihf -fuse-ld=lld",
     ];
     for compiler in x86.filter(|_| cfg!(target_arch = "x86_64")).chain(others.map(String::from)) {
         scratch.sh(&format!("{compiler} -shared -fPIC -nostdlib calls.c -o calls.so"));
         let image = open(&scratch.path("calls.so"));
-        for callee in ["first", "second", "taken", "picked"] {
+        // Clang calls a local indirect function without a stub.
+        let callees = ["first", "second", "taken", "picked"].into_iter();
+        for callee in callees.filter(|&callee| callee != "picked" || !compiler.starts_with("clang")) {
             let code =
                 scratch.sh(&format!("llvm-objdump --no-show-raw-insn --disassemble-symbols=call_{callee} calls.so"));
             let call = code.lines().rfind(|line| line.contains("\tcall") || line.contains("\tbl\t")).unwrap();
@@ -117,6 +120,8 @@ fn stubs_are_named_in_every_layout() {
             assert_eq!((symbol.start.0, &*symbol.name), (stub, &*format!("{callee}@plt")), "{compiler}");
         }
     }
+    scratch.sh("clang --target=riscv64-linux-gnu -fuse-ld=lld -mno-relax -shared -fPIC -nostdlib calls.c -o calls.so");
+    assert!(["first@plt", "picked@plt"].iter().all(|stub| has(&open(&scratch.path("calls.so")), stub)));
 }
 
 #[test]
