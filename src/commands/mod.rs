@@ -4,10 +4,12 @@ mod analysis;
 mod config;
 mod evlist;
 mod help;
+mod list;
 mod measuring;
 mod record;
 mod report;
 mod script;
+mod stat;
 mod version;
 
 use std::ffi::OsString;
@@ -23,6 +25,8 @@ const COMMANDS: &[Entry] = &[
     // Recording
     Entry::of::<record::Record>(),
     Entry::of::<record::MemRecord>(),
+    Entry::of::<stat::Stat>(),
+    Entry::of::<list::ListCommand>(),
     // Reading a recording
     Entry::of::<report::Report>(),
     Entry::of::<script::Script>(),
@@ -85,22 +89,27 @@ pub fn dispatch(argv: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     let buildid_dir = global.buildid_dir.or_else(|| std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from));
     let buildid_dir = buildid_dir.or_else(|| Some(std::env::home_dir()?.join(".debug")));
     let buildid_dir = buildid_dir.filter(|dir| dir != Path::new("/dev/null"));
-    (entry.run)(arguments, &Context { argv, program, terminal, config, buildid_dir })
+    (entry.run)(&arguments, &Context { argv, program, terminal, config, buildid_dir })
 }
 
-/// The command that `words` start with, and the words after its name.
-fn find(words: &[OsString]) -> Result<(&'static Entry, &[OsString])> {
-    for entry in COMMANDS {
-        let name: Vec<_> = entry.name.split(' ').map(OsString::from).collect();
-        if let Some(rest) = words.strip_prefix(name.as_slice()) {
-            return Ok((entry, rest));
+/// The command that `words` start with, and its arguments. Options may come between the two words of a name.
+fn find(words: &[OsString]) -> Result<(&'static Entry, Vec<OsString>)> {
+    let candidates =
+        || COMMANDS.iter().filter(|entry| entry.name.split(' ').next() == words.first().and_then(|word| word.to_str()));
+    let arguments = words.get(1..).unwrap_or_default();
+    if let Some(entry) = candidates().find(|entry| !entry.name.contains(' ')) {
+        return Ok((entry, arguments.to_vec()));
+    }
+    for (index, word) in arguments.iter().enumerate().take_while(|(_, word)| *word != "--") {
+        if let Some(entry) = candidates().find(|entry| entry.name.split(' ').nth(1) == word.to_str()) {
+            return Ok((entry, [&arguments[..index], &arguments[index + 1..]].concat()));
         }
     }
     let typed = words.first().map(|word| word.to_string_lossy()).unwrap_or_default();
     let seconds: Vec<_> =
         COMMANDS.iter().filter_map(|entry| entry.name.strip_prefix(&*typed)?.strip_prefix(' ')).collect();
     if !seconds.is_empty() {
-        bail!("`{typed}` must be followed at once by `{}`, and then the options", seconds.join("` or `"));
+        bail!("`{typed}` must be followed by `{}`", seconds.join("` or `"));
     }
     if FOREIGN_COMMANDS.split(' ').any(|name| name == typed) {
         bail!("perf's command `{typed}` is not supported; `perfx help` lists the commands");

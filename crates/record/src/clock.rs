@@ -1,8 +1,6 @@
-//! The clocks that can stamp a recording, and the time of day as text.
+//! The clocks that can stamp a recording.
 
-use std::ffi::CStr;
-use std::mem::MaybeUninit;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -32,16 +30,4 @@ pub(crate) fn read_clock(clock: i32) -> (u64, u64) {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32).as_nanos() as u64
     };
     (ask(libc::clock_gettime), ask(libc::clock_getres))
-}
-
-/// A moment in the local time zone, in a format of strftime(3).
-pub fn local_time(moment: SystemTime, format: &CStr) -> String {
-    let seconds = moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as libc::time_t;
-    let (mut fields, mut text) = (MaybeUninit::zeroed(), [0u8; 64]);
-    // SAFETY: zeros are a valid `tm`, and `strftime` writes no more than the length that it is given.
-    let length = unsafe {
-        libc::localtime_r(&seconds, fields.as_mut_ptr());
-        libc::strftime(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), fields.as_ptr())
-    };
-    String::from_utf8_lossy(&text[..length]).into_owned()
 }

@@ -60,6 +60,11 @@ pub struct Supervision {
 }
 
 impl Supervision {
+    /// The time before `--delay` first turns the events on.
+    pub fn first_delay(&self) -> Duration {
+        self.delay.as_ref().and_then(|delay| delay.0.first().copied()).unwrap_or_default()
+    }
+
     /// Whether events are off when the workload starts.
     pub(crate) fn starts_disabled(&self) -> bool {
         self.delay.as_ref().is_some_and(|delay| delay.0 != [Duration::ZERO])

@@ -30,8 +30,8 @@ pub enum Class {
 pub struct Listed {
     /// What `-e` takes.
     pub name: String,
-    /// Another name for it.
-    pub alias: Option<&'static str>,
+    /// What it counts, where that is known.
+    pub description: Option<String>,
     /// The PMU that counts it.
     pub pmu: String,
     /// The same event in terms.
@@ -40,19 +40,31 @@ pub struct Listed {
 
 /// The events of one class. Where tracefs cannot be read, the error says why.
 pub fn catalog(machine: &Machine, class: Class) -> anyhow::Result<Vec<Listed>> {
-    let listed = |name: String, pmu: &str, terms: String| {
-        let alias = generic::ALIASES.iter().find(|(_, usual)| *usual == name).map(|(alias, _)| *alias);
-        Listed { name, alias, pmu: pmu.into(), encoding: format!("{pmu}/{terms}/") }
+    let listed = |name: String, pmu: &str, terms: String| Listed {
+        description: generic::describe(&name),
+        name,
+        pmu: pmu.into(),
+        encoding: format!("{pmu}/{terms}/"),
     };
     let numbered = |of_kind, pmu: &str, term: &str| {
-        let events = generic::all(of_kind).filter(|(_, attr)| of_kind == kind::SOFTWARE || is_counted(attr));
-        events.map(|(name, attr)| listed(name, pmu, format!("{term}={:#x}", attr.config))).collect()
+        let mut events = Vec::new();
+        for (usual, attr) in generic::all(of_kind).filter(|(_, attr)| of_kind == kind::SOFTWARE || is_counted(attr)) {
+            let aliases = generic::ALIASES.iter().filter(|(_, of)| *of == usual).map(|(alias, _)| alias.to_string());
+            events.extend(
+                aliases.chain([usual.clone()]).map(|name| listed(name, pmu, format!("{term}={:#x}", attr.config))),
+            );
+        }
+        events.sort_by(|a, b| a.name.cmp(&b.name));
+        events
     };
     Ok(match class {
         Class::Hardware => numbered(kind::HARDWARE, "cpu", "legacy-hardware-config"),
         Class::Cache => numbered(kind::HW_CACHE, "cpu", "legacy-cache-config"),
         Class::Software => numbered(kind::SOFTWARE, "software", "config"),
-        Class::Tool => generic::TOOLS.iter().map(|&(name, _)| listed(name.into(), "tool", name.into())).collect(),
+        Class::Tool => generic::TOOLS
+            .iter()
+            .map(|&(name, _)| Listed { encoding: name.into(), ..listed(name.into(), "tool", String::new()) })
+            .collect(),
         Class::Pmu => {
             let named =
                 machine.pmus().iter().flat_map(|pmu| pmu.alias_names().into_iter().map(move |name| (pmu, name)));

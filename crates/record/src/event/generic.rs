@@ -19,6 +19,40 @@ pub const ALIASES: [(&str, &str); 7] = [
 pub const TOOLS: [(&str, Tool); 3] =
     [("duration_time", Tool::Duration), ("user_time", Tool::UserTime), ("system_time", Tool::SystemTime)];
 
+const DESCRIPTIONS: [(&str, &str); 25] = [
+    ("cycles", "Cycles in which the core ran, at whatever frequency"),
+    ("instructions", "Instructions that completed"),
+    ("cache-references", "Accesses to the last cache, on most CPUs"),
+    ("cache-misses", "Those of cache-references that missed"),
+    ("branches", "Branches that completed"),
+    ("branch-misses", "Branches that were predicted wrongly"),
+    ("bus-cycles", "Cycles of the bus"),
+    ("stalled-cycles-frontend", "Cycles in which no instruction was ready to be issued"),
+    ("stalled-cycles-backend", "Cycles in which issued instructions waited"),
+    ("ref-cycles", "Cycles in which the core ran, at a fixed frequency"),
+    ("cpu-clock", "Nanoseconds by a timer of the CPU"),
+    ("task-clock", "Nanoseconds that a thread ran"),
+    ("page-faults", "Page faults of every kind"),
+    ("context-switches", "Times that a thread left a CPU"),
+    ("cpu-migrations", "Times that a thread moved to another CPU"),
+    ("minor-faults", "Page faults that needed no disk"),
+    ("major-faults", "Page faults that waited for a disk"),
+    ("alignment-faults", "Unaligned accesses that the kernel completed"),
+    ("emulation-faults", "Instructions that the kernel emulated"),
+    ("dummy", "Nothing: it only carries other records"),
+    ("bpf-output", "What BPF programs write"),
+    ("cgroup-switches", "Context switches between cgroups"),
+    ("duration_time", "Nanoseconds on the wall's clock"),
+    ("user_time", "Nanoseconds that the workload ran in user space"),
+    ("system_time", "Nanoseconds that the workload ran in the kernel"),
+];
+
+/// What a generic event counts.
+pub fn describe(name: &str) -> Option<String> {
+    let alias = ALIASES.iter().find(|(alias, _)| *alias == name).map(|(_, usual)| format!("Another name for {usual}"));
+    alias.or_else(|| DESCRIPTIONS.iter().find(|(known, _)| *known == name).map(|(_, text)| text.to_string()))
+}
+
 /// The spellings of each cache, operation and result, in the order of the kernel's numbers.
 const CACHES: [&str; 7] = [
     "l1-dcache l1-d l1d l1-data",
