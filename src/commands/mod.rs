@@ -1,6 +1,7 @@
 //! The table of commands, and the options that come before a command's name.
 
 mod analysis;
+mod annotate;
 mod config;
 mod evlist;
 mod help;
@@ -29,6 +30,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<list::ListCommand>(),
     // Reading a recording
     Entry::of::<report::Report>(),
+    Entry::of::<annotate::Annotate>(),
     Entry::of::<script::Script>(),
     Entry::of::<evlist::Evlist>(),
     // The rest

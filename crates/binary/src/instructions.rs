@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 pub use arm64::with_arm64;
 pub use objdump::ObjdumpError;
-pub use tokens::TokenKind;
+pub use tokens::{TokenKind, tokens};
 pub use x86::x86_decoder;
 
 use crate::{Arch, ElfAddress, ElfFile};
@@ -156,6 +156,11 @@ impl Listing {
         (address.0 - instruction.address.0 < instruction.bytes.len() as u64).then_some(index)
     }
 
+    /// Drops the instructions that start at or after an address.
+    pub fn truncate(&mut self, end: ElfAddress) {
+        self.instructions.truncate(self.instructions.partition_point(|instruction| instruction.address < end));
+    }
+
     /// An instruction's encoding.
     pub fn bytes(&self, instruction: &Instruction) -> &[u8] {
         &self.bytes[instruction.bytes.clone()]
@@ -164,11 +169,6 @@ impl Listing {
     /// An instruction's text, up to where a [`Reference::Operand`] belongs. It holds no control character.
     pub fn text(&self, instruction: &Instruction) -> &str {
         &self.text[instruction.text.clone()]
-    }
-
-    /// That text in pieces, for colouring.
-    pub fn tokens(&self, instruction: &Instruction) -> impl Iterator<Item = (TokenKind, &str)> {
-        tokens::split(self.text(instruction))
     }
 
     /// Adds an instruction, whose text is what was written since the last.

@@ -3,6 +3,7 @@
 //! [`report`] prints tables and call trees, and [`script`] prints samples, both in perf's layouts. Names come from
 //! recordings and programs that the user may not trust, so each passes through [`text::escape`] on its way out.
 
+pub mod annotate;
 pub mod header;
 pub mod report;
 pub mod script;

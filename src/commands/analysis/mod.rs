@@ -1,11 +1,13 @@
 //! What the commands that read a recording share: groups of options, and the settings that each fills.
 
 mod call_graph;
+mod code;
 mod filter;
 mod input;
 mod symbols;
 mod table;
 
+pub use code::CodeOptions;
 pub use filter::FilterOptions;
 pub use input::{HeaderOptions, Input, Recording};
 pub use symbols::SymbolOptions;

@@ -32,7 +32,8 @@ pub fn split_mnemonic(text: &str) -> (&str, &str) {
     (text, "")
 }
 
-pub fn split(text: &str) -> impl Iterator<Item = (TokenKind, &str)> {
+/// An instruction's text in pieces, for colouring.
+pub fn tokens(text: &str) -> impl Iterator<Item = (TokenKind, &str)> {
     let (mnemonic, mut rest) = split_mnemonic(text);
     let is_in_word = |c: char| c.is_alphanumeric() || "%$#._".contains(c);
     let operands = std::iter::from_fn(move || {

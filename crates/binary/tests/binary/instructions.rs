@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use perfx_binary::instructions::{Code, Disassembler, Flow, Listing, TokenKind};
+use perfx_binary::instructions::{Code, Disassembler, Flow, Listing, TokenKind, tokens};
 use perfx_binary::{Arch, ElfAddress, ElfFile};
 use perfx_testkit::{Scratch, need_programs};
 use proptest::prelude::*;
@@ -86,7 +86,7 @@ fn a_known_start_puts_the_decoder_back_in_step() {
 fn tokens_have_kinds() {
     use TokenKind::*;
     let listing = Disassembler::default().disassemble(&raw(Arch::X86_64, b"\xf0\x83\x07\x01")).unwrap();
-    let tokens = Vec::from_iter(listing.tokens(&listing.instructions()[0]).filter(|&(kind, _)| kind != Plain));
+    let tokens = Vec::from_iter(tokens(listing.text(&listing.instructions()[0])).filter(|&(kind, _)| kind != Plain));
     assert_eq!(tokens, [(Mnemonic, "lock addl"), (Number, "$0x1"), (Register, "%rdi")]);
 }
 
@@ -106,7 +106,7 @@ proptest! {
         prop_assert_eq!(Vec::from_iter(all.iter().flat_map(|found| listing.bytes(found)).copied()), code.bytes);
         prop_assert_eq!(all[listing.index_at(known[0]).unwrap()].address, known[0]);
         for found in all {
-            prop_assert_eq!(String::from_iter(listing.tokens(found).map(|(_, text)| text)), listing.text(found));
+            prop_assert_eq!(String::from_iter(tokens(listing.text(found)).map(|(_, text)| text)), listing.text(found));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Tables and call trees of a [`Profile`]. Each is a pure function of the profile, its names and a [`Query`].
 
+mod annotation;
 mod columns;
 mod filter;
 mod histogram;
@@ -7,6 +8,7 @@ mod keys;
 mod paths;
 mod tree;
 
+pub use annotation::{Annotation, Annotator, Facts, Label, Line, NoCode, PercentType, Spot, Subject, Subjects};
 pub use columns::{Column, Measure, Stat, Table};
 pub use filter::Filter;
 pub use histogram::{EntryId, Histogram};

@@ -52,13 +52,17 @@ pub fn event_groups(header: &Header, grouped: Option<bool>) -> Vec<Vec<EventId>>
 
 /// What a table of these events is called: `event 'cycles'`, or `events '...'`.
 pub fn events_title(header: &Header, events: &[EventId]) -> String {
+    format!("event{} '{}'", if events.len() == 1 { "" } else { "s" }, events_name(header, events))
+}
+
+/// The name of an event, or of several: `anon group { cycles, instructions }`.
+pub fn events_name(header: &Header, events: &[EventId]) -> String {
     let names = Vec::from_iter(events.iter().map(|&event| escape(&header.event(event).name))).join(", ");
     let group = header.groups.iter().find(|group| events.first().is_some_and(|e| group.leader == u32::from(e.0)));
-    match (events.len(), group) {
-        (1, _) => format!("event '{names}'"),
-        (_, Some(group)) if group.name != Group::UNNAMED => format!("events '{} {{ {names} }}'", escape(&group.name)),
-        (_, Some(_)) => format!("events 'anon group {{ {names} }}'"),
-        (_, None) => format!("events '{names}'"),
+    match group.filter(|_| events.len() > 1) {
+        Some(group) if group.name != Group::UNNAMED => format!("{} {{ {names} }}", escape(&group.name)),
+        Some(_) => format!("anon group {{ {names} }}"),
+        None => names,
     }
 }
 

@@ -1,0 +1,93 @@
+//! Annotated functions as text, in the layouts of `annotate --stdio` and `--stdio2`.
+//!
+//! A [`Page`] puts an annotation's instructions and source lines in order, and [`Words`] word an instruction. Both
+//! serve any screen that shows code.
+
+mod page;
+mod printer;
+mod words;
+
+use std::io::{self, Write};
+
+pub use page::{Page, Row};
+use perfx_data::EventId;
+use perfx_profile::parallel::{Workers, in_order};
+use perfx_profile::query::{Annotation, PercentType, Scope};
+use printer::Printer;
+pub use words::{Form, Words};
+
+use crate::source::Sources;
+
+/// What the columns hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Figure {
+    /// Percentages.
+    #[default]
+    Percent,
+    /// Numbers of samples.
+    Samples,
+    /// Numbers of events.
+    Period,
+}
+
+/// Which instructions show their address in the short form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OffsetLevel {
+    /// Those that are jumped to.
+    #[default]
+    Targets,
+    /// Calls too.
+    Calls,
+    /// All.
+    All,
+}
+
+/// How annotations look.
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    /// The layout: `--stdio` has the full form, and `--stdio2` the short one.
+    pub form: Form,
+    /// What the columns hold.
+    pub figure: Figure,
+    /// What percentages are shares of.
+    pub percent_type: PercentType,
+    /// Put source lines between the instructions.
+    pub source: bool,
+    /// Start with the hottest lines, and name the lines of hot instructions.
+    pub summary: bool,
+    /// Show each instruction's bytes.
+    pub bytes: bool,
+    /// Show the paths of programs and sources.
+    pub full_paths: bool,
+    /// Use colours.
+    pub color: bool,
+    /// In the short form, which instructions show their address.
+    pub offset_level: OffsetLevel,
+    /// In the short form, show addresses in place of offsets into the function.
+    pub addresses: bool,
+    /// In the short form, show how many jumps lead to each instruction.
+    pub jump_counts: bool,
+}
+
+/// What `--percent-type` calls a kind of percentage, with a space for its dash.
+pub fn percent_type_name(PercentType { global, hits }: PercentType) -> String {
+    format!("{} {}", if global { "global" } else { "local" }, if hits { "hits" } else { "period" })
+}
+
+/// Prints annotations of these events, in order.
+pub fn print(
+    scope: &Scope,
+    events: &[EventId],
+    annotations: &[Annotation],
+    sources: &Sources,
+    style: &Style,
+    out: &mut (dyn Write + Send),
+) -> io::Result<()> {
+    let format = |index: usize, text: &mut Vec<u8>| {
+        text.clear();
+        let annotation = &annotations[index];
+        let page = Page::new(scope, annotation, style.source.then_some(sources));
+        Printer::new(scope, events, annotation, &page, style).print(text);
+    };
+    in_order(annotations.len(), &Workers::default(), format, |text| out.write_all(text))
+}
