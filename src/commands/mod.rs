@@ -9,6 +9,7 @@ mod list;
 mod measuring;
 mod record;
 mod report;
+mod run;
 mod script;
 mod stat;
 mod version;
@@ -24,6 +25,7 @@ use crate::cli::{self, Config, Context, Entry, FromValue, Operands, Options, Par
 /// The commands, in the order of the overview.
 const COMMANDS: &[Entry] = &[
     // Recording
+    Entry::of::<run::Run>(),
     Entry::of::<record::Record>(),
     Entry::of::<record::MemRecord>(),
     Entry::of::<stat::Stat>(),

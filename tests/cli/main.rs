@@ -2,6 +2,7 @@
 
 mod command_line;
 mod report;
+mod run;
 mod script;
 mod timeline;
 

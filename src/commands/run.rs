@@ -1,0 +1,78 @@
+//! `perfx run`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use perfx_profile::query::{Scope, Wording};
+use perfx_record::record::Destination;
+use perfx_view::summary::{self, Screen};
+
+use super::analysis::{Input, Recording, SymbolOptions};
+use super::record::Record;
+use crate::cli::{ColorChoice, Command, Context, Operands, Options};
+
+/// The size of a summary that goes to no terminal.
+const PLAIN_SCREEN: (u16, u16) = (100, 40);
+
+pub struct Run {
+    record: Record,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        let mut record = Record::default();
+        record.call_graphs = true;
+        Self { record }
+    }
+}
+
+impl Command for Run {
+    const NAME: &str = "run";
+    const SUMMARY: &str = "Record a command with its call stacks, and show where its time went";
+    const OPERANDS: Operands = Operands::Workload("[--] COMMAND...");
+
+    fn options() -> Options<Self> {
+        Options::<Self>::new().include(Record::options().without("--dry-run"), |s| &mut s.record)
+    }
+
+    fn run(self, command: Vec<OsString>, context: &Context) -> Result<ExitCode> {
+        let destination @ Destination::File(_) = self.record.destination() else {
+            bail!("`run` prints a summary, so the recording must go to a file; use `record -o-` for a pipe");
+        };
+        let recorded = self.record.record(command, destination, context)?;
+        if let Some(path) = recorded.path {
+            summarise(path, context)?;
+        }
+        Ok(recorded.ending.pass_on())
+    }
+}
+
+fn summarise(path: PathBuf, context: &Context) -> Result<()> {
+    let option = if path.as_os_str() == "perf.data" { String::new() } else { format!(" -i {}", path.display()) };
+    let recording = Input { path: Some(path), force: false }.open()?;
+    let (needs, detail) = summary::query().demands();
+    let profile = recording.into_session(SymbolOptions::default().locator(context, false), detail).fold(needs)?;
+    let Some(event) = profile.rows().map(|row| row.event).min() else {
+        context.terminal.say("No sample was taken: the command hardly ran. Give it more work, or raise -F.");
+        return Ok(());
+    };
+    let names = profile.resolve(detail);
+
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0);
+    let (width, height) = size.map_or(PLAIN_SCREEN, |size| (size.ws_col, size.ws_row));
+    let screen =
+        Screen { width: width.into(), height: height.into(), color: context.terminal.color(ColorChoice::Auto) };
+    let mut out = context.terminal.unpaged_output()?;
+    out.write_all(&summary::summary(
+        &Scope { profile: &profile, names: &names, wording: Wording::default() },
+        event,
+        screen,
+    ))?;
+    writeln!(out, "\nFor a closer look: {} report{}", context.program, perfx_view::text::escape(&option))?;
+    out.finish()?;
+    Recording::note_gaps(context, &profile.gaps(&names), &profile.files, &profile.header);
+    Ok(())
+}
