@@ -4,6 +4,7 @@ mod command_line;
 mod report;
 mod run;
 mod script;
+mod stacks;
 mod timeline;
 
 use std::process::{Command, Output};
