@@ -25,6 +25,7 @@ impl Command for Evlist {
             .switch("-v, --verbose", "show all that each event asked of the kernel", |s, on| s.detail.attributes = on)
             .switch("-F, --freq", "show each event's frequency or period", |s, on| s.detail.rate = on)
             .switch("-g, --group", "show a line for each group", |s, on| s.detail.groups = on)
+            .switch("--trace-fields", "show the names of each tracepoint's fields", |s, on| s.detail.trace_fields = on)
     }
 
     fn run(self, _: Vec<OsString>, context: &Context) -> Result<ExitCode> {

@@ -21,6 +21,7 @@ pub struct Report {
     table: TableOptions,
     grouped: Option<bool>,
     stats: bool,
+    dump: bool,
     keeps_empty: bool,
     color: ColorChoice,
     quiet: bool,
@@ -46,6 +47,7 @@ impl Command for Report {
             .include(SymbolOptions::options(), |s| &mut s.symbols)
             .include(SymbolOptions::stack_options(), |s| &mut s.symbols)
             .include(HeaderOptions::options(), |s| &mut s.header)
+            .switch("-D, --dump-raw-trace", "print the bytes and fields of every record", |s, on| s.dump = on)
             .switch("--stats", "count the records of each type", |s, on| s.stats = on)
             .switch("--skip-empty", "leave events without samples out of those counts (the default)", |s, on| {
                 s.keeps_empty = !on
@@ -75,6 +77,9 @@ impl Command for Report {
         let header = self.header.text(&recording);
         if self.header.only {
             return context.terminal.print(&header.unwrap_or_default());
+        }
+        if self.dump {
+            return super::script::Script::dump(recording, self.symbols, &header.unwrap_or_default(), context);
         }
         if self.stats {
             return self.print_stats(recording, header.unwrap_or_default(), context);

@@ -1,16 +1,22 @@
 //! `perfx script`.
 
+mod event_files;
+
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail};
+use event_files::EventFiles;
 use perfx_data::RecordType;
 use perfx_profile::Detail;
-use perfx_view::script::{EventClass, FieldChoice, Fields, Printer, Style, fields_of_events};
+use perfx_profile::stream::Streamed;
+use perfx_view::script::{EventClass, FieldChoice, Fields, Printer, Style, TimeBase, fields_of_events};
 
 use super::analysis::{FilterOptions, HeaderOptions, Input, Recording, SymbolOptions};
 use crate::cli::{Command, Context, FromValue, Options, did_you_mean};
+
+const NO_TRACES: &str = "hardware traces are not decoded";
 
 impl FromValue for FieldChoice {
     fn from_value(value: &OsStr) -> Result<Self> {
@@ -48,6 +54,10 @@ pub struct Script {
     fields: Vec<FieldChoice>,
     hides_chains: bool,
     nanoseconds: bool,
+    kernel_path: bool,
+    time_base: TimeBase,
+    dump: bool,
+    by_event: bool,
     records: Vec<RecordType>,
 }
 
@@ -56,6 +66,153 @@ impl Script {
         self.records.retain(|kind| !kinds.contains(kind));
         self.records.extend(kinds.iter().filter(|_| shown));
     }
+
+    fn count_from(&mut self, base: TimeBase, on: bool) {
+        if on || self.time_base == base {
+            self.time_base = if on { base } else { TimeBase::Clock };
+        }
+    }
+
+    /// The options that add lines for other records than samples.
+    fn record_options() -> Options<Self> {
+        use RecordType as Type;
+        Options::<Self>::new()
+            .switch("--show-mmap-events", "print new mappings too", |s, on| s.show(&[Type::MMAP, Type::MMAP2], on))
+            .switch("--show-task-events", "print forks, exits and new names too", |s, on| {
+                s.show(&[Type::COMM, Type::FORK, Type::EXIT], on)
+            })
+            .switch("--show-switch-events", "print context switches too", |s, on| {
+                s.show(&[Type::SWITCH, Type::SWITCH_CPU_WIDE], on)
+            })
+            .switch("--show-lost-events", "print where records were lost too", |s, on| s.show(&[Type::LOST], on))
+            .switch("--show-namespace-events", "print the namespaces of threads too", |s, on| {
+                s.show(&[Type::NAMESPACES], on)
+            })
+            .switch("--show-cgroup-events", "print new cgroups too", |s, on| s.show(&[Type::CGROUP], on))
+            .switch("--show-bpf-events", "print BPF programs as they come and go too", |s, on| {
+                s.show(&[Type::KSYMBOL, Type::BPF_EVENT], on)
+            })
+            .switch("--show-text-poke-events", "print changes to the kernel's code too", |s, on| {
+                s.show(&[Type::TEXT_POKE], on)
+            })
+            .switch("--show-round-events", "print the ends of the recorder's rounds too", |s, on| {
+                s.show(&[Type::FINISHED_ROUND], on)
+            })
+            .switch("--merge-callchains", "join deferred user frames to their samples (the default)", |s, on| {
+                s.show(&[Type::CALLCHAIN_DEFERRED], !on)
+            })
+            .switch("-D, --dump-raw-trace", "print the bytes and fields of every record too", |s, on| s.dump = on)
+    }
+
+    fn lacking_options() -> Options<Self> {
+        Options::<Self>::new()
+            .ignored(&["-v, --verbose"], "perfx has no debugging output")
+            .ignored(&["-a, --all-cpus"], "it only matters to a script that records")
+            .refused(
+                &[
+                    "-s, --script=FILE",
+                    "-g, --gen-script=LANGUAGE",
+                    "-l, --list",
+                    "-L, --Latency",
+                    "--dlfilter=FILE",
+                    "--dlarg=TEXT",
+                    "--list-dlfilters",
+                ],
+                "perfx runs no scripts or plug-ins; use `export` to get the samples into a program of your own",
+            )
+            .refused(&["--itrace[=WHAT]"], NO_TRACES)
+            .negated(|_| ())
+            .refused(
+                &[
+                    "--insn-trace[=HOW]",
+                    "--call-trace[=WHAT]",
+                    "--call-ret-trace[=WHAT]",
+                    "--xed[=WHAT]",
+                    "--graph-function=NAMES",
+                    "--addr-range=BYTES",
+                    "--max-blocks=N",
+                ],
+                NO_TRACES,
+            )
+            .refused(
+                &[
+                    "--guest-code",
+                    "--guestmount=DIR",
+                    "--guestkallsyms=FILE",
+                    "--guestmodules=FILE",
+                    "--guestvmlinux=FILE",
+                ],
+                "the code of virtual machines is not named",
+            )
+            .refused(&["--switch-on=EVENT", "--switch-off=EVENT", "--show-on-off-events"], "choose a span with --time")
+            .refused(&["--stop-bt=NAMES"], "shorten stacks with --max-stack")
+            .refused(&["--stitch-lbr"], "stacks are not guessed from earlier samples")
+            .refused(
+                &["-d, --debug-mode", "--dump-unsorted-raw-trace"],
+                "records are always taken in time order; -D gives their offsets",
+            )
+    }
+
+    /// Prints the bytes and fields of every record and then their counts, for `report -D`.
+    pub fn dump(recording: Recording, symbols: SymbolOptions, preamble: &str, context: &Context) -> Result<ExitCode> {
+        let script = Self { symbols, dump: true, ..Self::default() };
+        let fields = vec![Fields::empty(); recording.header().events().len()];
+        let counts = |streamed: &Streamed| perfx_view::report::stats(&streamed.header, &streamed.summary, true);
+        script.print(recording, fields, preamble, counts, context)
+    }
+
+    fn style(&self, fields: Vec<Fields>) -> Style {
+        Style {
+            fields,
+            call_chains: !self.hides_chains,
+            inline: self.symbols.inline,
+            nanoseconds: self.nanoseconds,
+            full_source_paths: self.symbols.full_source_paths,
+            kernel_path: self.kernel_path,
+            time_base: self.time_base,
+            dump: self.dump,
+            by_event: self.by_event,
+            records: self.records.clone(),
+            filter: self.filter.filter.clone(),
+        }
+    }
+
+    fn print(
+        &self,
+        recording: Recording,
+        fields: Vec<Fields>,
+        preamble: &str,
+        ending: fn(&Streamed) -> String,
+        context: &Context,
+    ) -> Result<ExitCode> {
+        let mut printer = Printer::new(recording.header(), self.style(fields));
+        let (wants, detail) = printer.demands();
+        let detail = Detail { mangled: !self.symbols.demangle, ..detail };
+        let mut files = if self.by_event { EventFiles::new(&recording) } else { EventFiles::default() };
+
+        // On a terminal, the text itself shows the progress.
+        let progress = (self.by_event || !context.terminal.is_interactive()).then(|| recording.progress(context));
+        let advance = |bytes| progress.iter().for_each(|progress| progress.advance(bytes));
+        let mut session = recording.into_session(self.symbols.locator(context, self.input.force), detail);
+        session.selection = self.filter.selection(session.header())?;
+        (session.max_stack, session.progress) = (self.symbols.max_stack, &advance);
+        let mut out = context.terminal.output()?;
+        out.write_all(preamble.as_bytes())?;
+        let streamed = session.stream(&wants, |slice| {
+            let write = |event, text: &[u8]| match event {
+                Some(event) => files.write(event, text),
+                None => out.write_all(text),
+            };
+            printer.print(slice, write).and_then(|()| out.flush()).context("cannot write the output")
+        })?;
+        drop(progress);
+        out.write_all((ending(&streamed) + &files.finish().context("cannot write the output")?).as_bytes())?;
+        out.finish()?;
+
+        Recording::warn(context, &streamed.summary);
+        Recording::note_gaps(context, &printer.gaps, &streamed.files, &streamed.header);
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 impl Command for Script {
@@ -63,7 +220,6 @@ impl Command for Script {
     const SUMMARY: &str = "Print every sample of a recording";
 
     fn options() -> Options<Self> {
-        use RecordType as Type;
         Options::<Self>::new()
             .include(Input::options(), |s| &mut s.input)
             .value(
@@ -79,17 +235,14 @@ impl Command for Script {
             .include(SymbolOptions::options().without("--modules"), |s| &mut s.symbols)
             .include(SymbolOptions::stack_options(), |s| &mut s.symbols)
             .include(HeaderOptions::options(), |s| &mut s.header)
-            .switch("--show-mmap-events", "print new mappings too", |s, on| s.show(&[Type::MMAP, Type::MMAP2], on))
-            .switch("--show-task-events", "print forks, exits and new names too", |s, on| {
-                s.show(&[Type::COMM, Type::FORK, Type::EXIT], on)
+            .switch("--reltime", "count times from the first line", |s, on| s.count_from(TimeBase::First, on))
+            .switch("--deltatime", "count each time from the line before", |s, on| s.count_from(TimeBase::Previous, on))
+            .switch("--show-kernel-path", "name the kernel by its image, where one is found", |s, on| {
+                s.kernel_path = on
             })
-            .switch("--show-switch-events", "print context switches too", |s, on| {
-                s.show(&[Type::SWITCH, Type::SWITCH_CPU_WIDE], on)
-            })
-            .switch("--show-lost-events", "print where records were lost too", |s, on| s.show(&[Type::LOST], on))
-            .ignored(&["-v, --verbose"], "perfx has no debugging output")
-            .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
-            .negated(|_| ())
+            .switch("--per-event-dump", "write each event's samples to RECORDING.EVENT.dump", |s, on| s.by_event = on)
+            .include(Self::record_options(), |s| s)
+            .include(Self::lacking_options(), |s| s)
     }
 
     fn run(self, _: Vec<OsString>, context: &Context) -> Result<ExitCode> {
@@ -98,35 +251,7 @@ impl Command for Script {
         if self.header.only {
             return context.terminal.print(&header);
         }
-        let style = Style {
-            fields: fields_of_events(recording.header().events(), &self.fields)?,
-            call_chains: !self.hides_chains,
-            inline: self.symbols.inline,
-            nanoseconds: self.nanoseconds,
-            full_source_paths: self.symbols.full_source_paths,
-            records: self.records,
-            filter: self.filter.filter.clone(),
-        };
-        let mut printer = Printer::new(recording.header(), style);
-        let (wants, detail) = printer.demands();
-        let detail = Detail { mangled: !self.symbols.demangle, ..detail };
-
-        // On a terminal, the text itself shows the progress.
-        let progress = (!context.terminal.is_interactive()).then(|| recording.progress(context));
-        let advance = |bytes| progress.iter().for_each(|progress| progress.advance(bytes));
-        let mut session = recording.into_session(self.symbols.locator(context, self.input.force), detail);
-        session.selection = self.filter.selection(session.header())?;
-        (session.max_stack, session.progress) = (self.symbols.max_stack, &advance);
-        let mut out = context.terminal.output()?;
-        out.write_all(header.as_bytes())?;
-        let streamed = session.stream(&wants, |slice| {
-            printer.print(slice, &mut out).and_then(|()| out.flush()).context("cannot write the output")
-        })?;
-        drop(progress);
-        out.finish()?;
-
-        Recording::warn(context, &streamed.summary);
-        Recording::note_gaps(context, &printer.gaps, &streamed.files, &streamed.header);
-        Ok(ExitCode::SUCCESS)
+        let fields = fields_of_events(recording.header(), &self.fields)?;
+        self.print(recording, fields, &header, |_| String::new(), context)
     }
 }

@@ -237,6 +237,11 @@ impl Header {
         }
     }
 
+    pub(crate) fn lacks_tracepoint_formats(&self) -> bool {
+        self.features.fields(features::TRACING_DATA).is_none()
+            && self.events.iter().any(|event| event.attr.kind == kind::TRACEPOINT)
+    }
+
     /// Gives the tracepoints that have no name yet that of their format.
     fn name_tracepoints(&mut self) {
         let Some(data) = TracingData::of(self) else { return };

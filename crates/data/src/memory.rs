@@ -149,6 +149,17 @@ fn write_set(bits: usize, names: &[&str], out: &mut Formatter) -> fmt::Result {
     set.try_for_each(|name| write!(out, " or {name}"))
 }
 
+/// The bytes in a page, or 0 if that is not known. It is shown with a unit, as in `4K`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageSize(pub u64);
+
+impl Display for PageSize {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let Some(unit) = self.0.checked_ilog2().map(|bits| (bits / 10).min(3)) else { return out.write_str(UNKNOWN) };
+        write!(out, "{}{}", self.0 >> (10 * unit), ['B', 'K', 'M', 'G'][unit as usize])
+    }
+}
+
 /// What an access or instruction cost, in the CPU's own units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Weight {

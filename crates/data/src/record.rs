@@ -152,6 +152,11 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// The size that its header states, which leaves out trailing data.
+    pub fn stated_size(&self) -> usize {
+        self.order.u16(self.bytes, 6).map_or(0, usize::from)
+    }
+
     /// What follows the header.
     #[inline]
     pub fn body(&self) -> &'a [u8] {

@@ -48,6 +48,12 @@ pub mod context {
         MODES.into_iter().find(|&(known, _)| known == marker).map_or(CpuMode::Unknown, |(_, mode)| mode)
     }
 
+    /// The cookie that ends a chain whose user frames come in a later record.
+    #[inline]
+    pub fn cookie(mut chain: impl DoubleEndedIterator<Item = u64>) -> Option<u64> {
+        chain.next_back().filter(|_| chain.next_back() == Some(USER_DEFERRED))
+    }
+
     /// The marker that switches to a mode.
     pub fn marker(mode: CpuMode) -> u64 {
         MODES.into_iter().find(|&(_, known)| known == mode).map_or(USER, |(marker, _)| marker)
@@ -200,6 +206,17 @@ impl<'a> Sample<'a> {
     #[inline]
     pub fn callchain(&self) -> Result<Words<'a>, Malformed> {
         Ok(self.tail_start()?.1)
+    }
+
+    /// [`Tail::raw`] alone, or nothing if the sample is too short for it.
+    #[inline]
+    pub fn raw(&self) -> &'a [u8] {
+        let take = |(.., mut fields): (_, _, Cursor<'a>)| fields.u32().and_then(|size| fields.bytes(size.into()));
+        if self.attr.sample_type.contains(SampleType::RAW) {
+            self.tail_start().and_then(take).unwrap_or_default()
+        } else {
+            &[]
+        }
     }
 
     /// The counters that were read with the sample.

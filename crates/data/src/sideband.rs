@@ -3,7 +3,7 @@
 use crate::attr::{Attr, AttrFlags, SampleType};
 use crate::record::{misc, write_record};
 use crate::sample::Head;
-use crate::wire::{Cursor, Wire, until_nul, wire_struct, write_padded};
+use crate::wire::{Cursor, Wire, Words, until_nul, wire_struct, write_padded};
 use crate::{CpuMode, Malformed, Record, RecordType};
 
 /// The fields that end each of these records under [`AttrFlags::SAMPLE_ID_ALL`], in their order.
@@ -239,6 +239,13 @@ pub enum Sideband<'a> {
     },
     /// `PERF_RECORD_LOST_SAMPLES`.
     LostSamples(u64),
+    /// `PERF_RECORD_CALLCHAIN_DEFERRED`: the user frames of the thread's samples since it entered the kernel.
+    DeferredChain {
+        /// What those samples hold in place of the frames.
+        cookie: u64,
+        /// The addresses, leaf first.
+        chain: Words<'a>,
+    },
 }
 
 impl<'a> Sideband<'a> {
@@ -269,6 +276,10 @@ impl<'a> Sideband<'a> {
             RecordType::CGROUP => Self::Cgroup { id: fields.u64()?, path: until_nul(fields.rest()) },
             RecordType::LOST => Self::Lost { id: fields.u64()?, records: fields.u64()? },
             RecordType::LOST_SAMPLES => Self::LostSamples(fields.u64()?),
+            RecordType::CALLCHAIN_DEFERRED => {
+                let (cookie, count) = (fields.u64()?, fields.u64()?);
+                Self::DeferredChain { cookie, chain: fields.words(count)? }
+            }
             _ => return Ok(None),
         }))
     }
@@ -288,6 +299,7 @@ impl<'a> Sideband<'a> {
             Self::Cgroup { .. } => (RecordType::CGROUP, 0),
             Self::Lost { .. } => (RecordType::LOST, 0),
             Self::LostSamples(_) => (RecordType::LOST_SAMPLES, 0),
+            Self::DeferredChain { .. } => (RecordType::CALLCHAIN_DEFERRED, CpuMode::User as u16),
         }
     }
 
@@ -321,6 +333,10 @@ impl<'a> Sideband<'a> {
             }
             Self::Lost { id, records } => [id, records].iter().for_each(|word| word.write(out)),
             Self::LostSamples(count) => count.write(out),
+            Self::DeferredChain { cookie, chain } => {
+                [*cookie, chain.len() as u64].iter().for_each(|word| word.write(out));
+                chain.write(out);
+            }
         }
     }
 }

@@ -149,6 +149,11 @@ impl CodeFile {
         self.identity.build_id.as_ref().or_else(|| self.listed_build_id.get())
     }
 
+    /// Where a module was loaded.
+    pub(crate) fn load_address(&self) -> u64 {
+        self.identity.place
+    }
+
     /// The file itself, if the very build that was recorded can be found.
     pub fn image(&self) -> Option<&Image> {
         self.image.get_or_init(|| self.open()).as_ref()?.as_ref().ok()

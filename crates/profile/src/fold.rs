@@ -142,8 +142,8 @@ impl Session<'_> {
         // Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
         let mut waiting = Vec::<(Moment, Arc<Block>)>::new();
         let mut settled = Moment(0);
-        let summary = reader.for_each_batch(|batch| {
-            timeline.advance(&batch, waiting.first().map_or(settled, |&(floor, _)| floor))?;
+        let summary = reader.for_each_batch(|mut batch| {
+            timeline.advance(&mut batch, waiting.first().map_or(settled, |&(floor, _)| floor))?;
             progress(batch.stored_size());
             waiting.extend(batch.blocks.into_iter().filter(|b| b.sample_count() > 0).map(|block| (settled, block)));
             (settled, header) = (batch.settled, batch.header);

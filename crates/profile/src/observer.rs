@@ -4,8 +4,9 @@
 
 use perfx_binary::unwind::{self, ProcessCode, Registers, RuleCache};
 use perfx_binary::{Arch, FileOffset};
+use perfx_data::attr::BranchSampleType;
 use perfx_data::sample::context;
-use perfx_data::{CpuMode, Malformed, Moment, Sample};
+use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
 use crate::location::{LocationIds, Locations};
 use crate::stack::{self, RawFrame};
@@ -91,6 +92,12 @@ impl Observer<'_> {
         }
         let start = words.len();
         words.extend(sample.callchain()?.iter());
+        if sample.attr.branch_sample_type.contains(BranchSampleType::CALL_STACK) {
+            return take_hardware_stack(sample, words, start);
+        }
+        if sample.attr.flags.contains(AttrFlags::DEFER_CALLCHAIN) && self.merge_deferred(sample, words, start) {
+            return Ok(());
+        }
         if sample.attr.has_stack_copies() && !stack::frames(&words[start..]).any(|frame| frame.mode == CpuMode::User) {
             return self.unwind(sample, view, words, start);
         }
@@ -99,6 +106,18 @@ impl Observer<'_> {
         }
         keep_sampled_address(sample, words, start);
         Ok(())
+    }
+
+    /// Replaces a cookie with the user frames that it stands for. Returns whether the chain has one.
+    fn merge_deferred(&self, sample: &Sample, words: &mut Vec<u64>, start: usize) -> bool {
+        let Some(cookie) = context::cookie(words[start..].iter().copied()) else { return false };
+        let Some(deferred) = &self.timeline.deferred else { return true };
+        words.truncate(words.len() - 2);
+        let chain = deferred.chain(sample.pid_tid().1, cookie);
+        words.extend([context::USER].iter().chain(chain.unwrap_or_default()));
+        keep_sampled_address(sample, words, start);
+        words.extend(chain.is_none_or(|chain| stack::is_cut(chain, sample.attr)).then_some(stack::CUT));
+        true
     }
 
     fn unwind(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>, start: usize) -> Result<(), Malformed> {
@@ -153,10 +172,32 @@ impl Observer<'_> {
 
     /// The location of a sample's data, which the kernel may have touched on behalf of the process.
     pub fn locate_data(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
-        let is_user = view.process.mappings.find(address).is_some() || address < 1 << 63;
-        let mode = if is_user { CpuMode::User } else { CpuMode::Kernel };
-        self.locate(view, moment, RawFrame::new(address, mode, Role::Data))
+        self.locate(view, moment, RawFrame::new(address, owner(view, address), Role::Data))
     }
+
+    /// The location of one end of a branch, which may have crossed between the process and the kernel.
+    pub fn locate_branch_end(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
+        self.locate(view, moment, RawFrame::new(address, owner(view, address), Role::Instruction))
+    }
+}
+
+/// Whose an address is, where no record says so.
+fn owner(view: &View, address: u64) -> CpuMode {
+    let is_kernel = || address >= 1 << 63 || (view.kernel.main.start != 0 && view.kernel.main.contains(address));
+    if view.process.mappings.find(address).is_none() && is_kernel() { CpuMode::Kernel } else { CpuMode::User }
+}
+
+/// Replaces the user's callers with those that the CPU's branch records list, which need no frame pointers.
+fn take_hardware_stack(sample: &Sample, words: &mut Vec<u64>, start: usize) -> Result<(), Malformed> {
+    let calls = sample.tail()?.branches.iter().filter(|call| call.from != 0);
+    keep_sampled_address(sample, words, start);
+    match words[start..].iter().position(|&word| word == context::USER) {
+        Some(marker) => words.truncate(start + marker + 2),
+        None => words.extend(calls.clone().take(1).flat_map(|call| [context::USER, call.to])),
+    }
+    // These are the calls themselves, and no return addresses.
+    words.extend(calls.flat_map(|call| [context::USER, call.from]));
+    Ok(())
 }
 
 /// The instruction that a sample interrupted.

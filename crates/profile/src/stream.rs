@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::parallel::Workers;
+use crate::stack::RawFrame;
 use crate::{Files, LocationId, Names, Selection, Session, Thread, Timeline, stack};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
@@ -25,14 +26,24 @@ const CHUNKS_PER_THREAD: usize = 32;
 /// What the consumer wants to know.
 #[derive(Clone, Debug, Default)]
 pub struct Wants {
-    /// The locations of samples. Without this, the next two are not given either.
+    /// The locations of samples. Without this, the next three are not given either.
     pub locations: bool,
     /// Stacks, where the event has them.
     pub stacks: bool,
     /// The locations of data addresses.
     pub data: bool,
-    /// The types of the records, other than samples, to hand out.
+    /// The locations of the ends of branches.
+    pub branches: bool,
+    /// The types of the records, other than samples, to hand out. Deferred call chains then stay apart from samples.
     pub records: Vec<RecordType>,
+    /// Hand out the records of all other types too.
+    pub every_record: bool,
+}
+
+impl Wants {
+    fn includes(&self, record: &Record) -> bool {
+        (self.every_record && record.kind != RecordType::SAMPLE) || self.records.contains(&record.kind)
+    }
 }
 
 /// One record. A sample that carries several counters' readings is one item for each.
@@ -51,6 +62,15 @@ pub struct Item {
     /// A sample's data.
     pub data: Option<LocationId>,
     frames: Range<u32>,
+    /// The ends of its branches follow its frames, up to here.
+    branches_end: u32,
+}
+
+impl Item {
+    /// Whether both come from one record.
+    pub fn shares_record_with(&self, other: &Self) -> bool {
+        (self.block, self.offset) == (other.block, other.offset)
+    }
 }
 
 /// One physical frame of a stack.
@@ -75,6 +95,25 @@ impl Chunk {
     #[inline]
     pub fn stack(&self, item: &Item) -> &[StackFrame] {
         &self.frames[item.frames.start as usize..item.frames.end as usize]
+    }
+
+    /// The source and the target of each of an item's branches, newest first.
+    pub fn branches(&self, item: &Item) -> &[[StackFrame; 2]] {
+        self.frames[item.frames.end as usize..item.branches_end as usize].as_chunks().0
+    }
+
+    /// Adds the ends of a sample's branches, right behind the stack that the item may have.
+    fn add_branches(
+        &mut self,
+        item: &mut Item,
+        sample: &Sample,
+        mut locate: impl FnMut(u64) -> LocationId,
+    ) -> Result<(), Malformed> {
+        let start = self.frames.len() as u32;
+        let ends = sample.tail()?.branches.iter().flat_map(|branch| [branch.from, branch.to]);
+        self.frames.extend(ends.map(|address| StackFrame { address, location: locate(address) }));
+        (item.frames, item.branches_end) = (start - item.frames.len() as u32..start, self.frames.len() as u32);
+        Ok(())
     }
 }
 
@@ -166,15 +205,22 @@ impl Blocks {
 }
 
 fn wanted_others<'a>(block: &'a Block, wants: &'a Wants) -> impl Iterator<Item = (u32, Record<'a>)> {
-    block.other_records().filter(|(_, record)| wants.records.contains(&record.kind))
+    block.other_records().filter(|(_, record)| wants.includes(record))
 }
 
 fn issue_tickets(block: &Block, number: u32, wants: &Wants, tickets: &mut [Ticket]) {
-    let times = block.records().filter_map(|(offset, record)| match block.sample(record) {
-        Some(sample) => Some((offset, block.moment(offset, sample.time()))),
-        None if !wants.records.contains(&record.kind) => None,
-        None if !record.kind.is_kernel() => Some((offset, block.latest())),
-        None => Some((offset, block.moment(offset, block.header().trailer(record).ok().map(|(_, end)| end.time)))),
+    // The recorder's own records have no time, so they keep their place among the others.
+    let mut latest = None;
+    let times = block.records().filter_map(|(offset, record)| {
+        let moment = match block.sample(record) {
+            Some(sample) => block.moment(offset, sample.time()),
+            None if !wants.includes(&record) => return None,
+            None if record.kind == RecordType::FINISHED_ROUND => latest.unwrap_or(block.latest()),
+            None if !record.kind.is_kernel() => latest.unwrap_or_default(),
+            None => block.moment(offset, block.header().trailer(record).ok().map(|(_, end)| end.time)),
+        };
+        latest = latest.max(Some(moment));
+        Some((offset, moment))
     });
     tickets.iter_mut().zip(times).for_each(|(slot, (offset, moment))| *slot = Ticket { moment, block: number, offset });
 }
@@ -204,13 +250,11 @@ impl Filler<'_> {
         for &Ticket { moment, block: number, offset } in tickets {
             let block = self.blocks.get(number);
             let Some(record) = block.record_at(offset) else { continue };
-            let (event, thread) = Default::default();
-            let mut item =
-                Item { block: number, offset, event, thread, period: 0, location: None, data: None, frames: 0..0 };
+            let (event, thread, period, location, data, frames, branches_end) = Default::default();
+            let mut item = Item { block: number, offset, event, thread, period, location, data, frames, branches_end };
+            let damaged = |cause| block.damaged(offset, cause);
             let Some(sample) = block.sample(record) else {
-                let subject = self.subject_of(block, record, moment).map_err(|cause| block.damaged(offset, cause))?;
-                let about = |(event, thread)| Item { event, thread, ..item };
-                chunk.items.extend(subject.map(about));
+                self.add_other(chunk, item, block, record, moment, &mut observer).map_err(damaged)?;
                 continue;
             };
             if !self.selection.admits(&sample) {
@@ -224,14 +268,13 @@ impl Filler<'_> {
             }
             if wants.locations && wants.stacks {
                 words.clear();
-                observer.read_stack(&sample, view, words).map_err(|cause| block.damaged(offset, cause))?;
-                let start = chunk.frames.len() as u32;
-                let locate = |frame: stack::RawFrame| StackFrame {
-                    address: frame.address,
-                    location: observer.locate(view, moment, frame),
-                };
-                chunk.frames.extend(stack::frames(words).take(self.max_stack).map(locate));
-                item.frames = start..chunk.frames.len() as u32;
+                observer.read_stack(&sample, view, words).map_err(damaged)?;
+                self.add_stack(chunk, &mut item, words, |frame| observer.locate(view, moment, frame));
+            }
+            if wants.locations && wants.branches {
+                chunk
+                    .add_branches(&mut item, &sample, |end| observer.locate_branch_end(view, moment, end))
+                    .map_err(damaged)?;
             }
             for (event, period) in block.periods(offset, &sample) {
                 chunk.items.push(Item { event, period, ..item.clone() });
@@ -240,24 +283,55 @@ impl Filler<'_> {
         Ok(())
     }
 
-    /// The event of a record other than a sample, and the thread that it is about; unless it is not selected.
-    fn subject_of(
+    #[inline]
+    fn add_stack(
         &self,
+        chunk: &mut Chunk,
+        item: &mut Item,
+        words: &[u64],
+        mut locate: impl FnMut(RawFrame) -> LocationId,
+    ) {
+        let start = chunk.frames.len() as u32;
+        let frames = stack::frames(words).take(self.max_stack);
+        chunk.frames.extend(frames.map(|frame| StackFrame { address: frame.address, location: locate(frame) }));
+        item.branches_end = chunk.frames.len() as u32;
+        item.frames = start..item.branches_end;
+    }
+
+    /// Adds a record other than a sample, with its event and the thread that it is about; unless it is not selected.
+    fn add_other(
+        &self,
+        chunk: &mut Chunk,
+        mut item: Item,
         block: &Block,
         record: Record,
         moment: Moment,
-    ) -> Result<Option<(EventId, Thread)>, Malformed> {
-        if !record.kind.is_kernel() {
-            return Ok(Some(Default::default()));
+        observer: &mut Observer,
+    ) -> Result<(), Malformed> {
+        if record.kind.is_kernel() && record.kind.name().is_some() {
+            let ((event, trailer), sideband) = (block.header().trailer(record)?, Sideband::parse(record)?);
+            if !self.selection.admits_cpu(Some(trailer.cpu)) {
+                return Ok(());
+            }
+            let (pid, tid) = match &sideband {
+                Some(Sideband::Mmap(mmap)) => (mmap.pid, mmap.tid),
+                Some(Sideband::Comm(comm)) => (comm.pid, comm.tid),
+                Some(Sideband::Fork { task, .. } | Sideband::Exit(task)) => (task.pid, task.tid),
+                _ if record.kind == RecordType::NAMESPACES => {
+                    (record.fields().i32()?, record.order.i32(record.body(), 4).unwrap_or(-1))
+                }
+                _ => (trailer.pid, trailer.tid),
+            };
+            let view = self.timeline.view(pid, tid, moment);
+            (item.event, item.thread) = (event, view.thread);
+            if let Some(Sideband::DeferredChain { chain, .. }) = sideband.filter(|_| self.wants.stacks) {
+                self.add_stack(chunk, &mut item, &Vec::from_iter(chain.iter()), |frame| {
+                    observer.locate(&view, moment, frame)
+                });
+            }
         }
-        let (event, trailer) = block.header().trailer(record)?;
-        let (pid, tid) = match Sideband::parse(record)? {
-            Some(Sideband::Mmap(mmap)) => (mmap.pid, mmap.tid),
-            Some(Sideband::Comm(comm)) => (comm.pid, comm.tid),
-            Some(Sideband::Fork { task, .. } | Sideband::Exit(task)) => (task.pid, task.tid),
-            _ => (trailer.pid, trailer.tid),
-        };
-        Ok(self.selection.admits_cpu(Some(trailer.cpu)).then(|| (event, self.timeline.view(pid, tid, moment).thread)))
+        chunk.items.push(item);
+        Ok(())
     }
 }
 
@@ -269,14 +343,15 @@ impl Session<'_> {
         mut consume: impl FnMut(&Slice) -> Result<(), E>,
     ) -> Result<Streamed, E> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
+        timeline.deferred.take_if(|_| wants.records.contains(&RecordType::CALLCHAIN_DEFERRED));
         let mut header = reader.header().clone();
         let mut names = Names::new(timeline.files.lookup().detail);
         let (mut blocks, mut tickets, mut settled) = (Blocks::default(), Vec::new(), Moment(0));
         let workers = Workers::<Worker>::default();
         let mut chunks = Vec::new();
         chunks.resize_with(CHUNKS_PER_THREAD * rayon::current_num_threads(), Chunk::default);
-        let summary = reader.for_each_batch(|batch| {
-            timeline.advance(&batch, settled)?;
+        let summary = reader.for_each_batch(|mut batch| {
+            timeline.advance(&mut batch, settled)?;
             progress(batch.stored_size());
             (settled, header) = (batch.settled, batch.header);
             blocks.add(batch.blocks, wants, &mut tickets);

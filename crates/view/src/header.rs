@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use perfx_data::attr::kind;
 use perfx_data::features::{self, Capability, ClockData, Features};
+use perfx_data::tracepoint::Tracepoints;
 use perfx_data::{AttrFlags, Event, EventId, FileLayout, Group, Header, Malformed};
 
 use crate::text::escape;
@@ -18,28 +20,44 @@ pub struct EventDetail {
     pub rate: bool,
     /// A line for each group, in place of one for each event.
     pub groups: bool,
+    /// The names of a tracepoint's fields.
+    pub trace_fields: bool,
 }
 
 /// The text of `evlist`.
 pub fn list_events(header: &Header, detail: EventDetail) -> String {
-    let describe = |event: &Event| {
-        let attr = event.attr();
-        let rate = if attr.flags.contains(AttrFlags::FREQ) { "freq" } else { "period" };
-        match detail {
-            EventDetail { attributes: true, .. } => format!("{}: {}", event.name, attributes(event, ": ")),
-            EventDetail { rate: true, .. } => format!("{}: sample_{rate}={}", event.name, attr.sample_period),
-            _ => event.name.clone(),
-        }
+    let tracepoints = if detail.trace_fields { Tracepoints::new(header) } else { Tracepoints::default() };
+    let describe = |id: EventId| {
+        let event = header.event(id);
+        let rate = if event.attr().flags.contains(AttrFlags::FREQ) { "freq" } else { "period" };
+        let mut parts = Vec::from_iter(match detail {
+            EventDetail { attributes: true, .. } => Some(attributes(event, ": ")),
+            EventDetail { rate: true, .. } => Some(format!("sample_{rate}={}", event.attr().sample_period)),
+            _ => None,
+        });
+        parts.extend(detail.trace_fields.then(|| match tracepoints.get(id) {
+            Some(format) => format!(
+                "trace_fields: {}",
+                Vec::from_iter(format.own_fields().map(|(_, field)| &*field.name)).join(",")
+            ),
+            None if event.attr().kind == kind::TRACEPOINT => "(its format was not recorded)".into(),
+            None => "(not a tracepoint)".into(),
+        }));
+        if parts.is_empty() { event.name.clone() } else { format!("{}: {}", event.name, parts.join(", ")) }
     };
     let lines: Vec<_> = match detail.groups {
         true => group_texts(header),
-        false => header.events().iter().map(describe).collect(),
+        false => header.event_ids().map(describe).collect(),
     };
     lines.iter().map(|line| format!("{}\n", escape(line))).collect()
 }
 
 fn attributes(event: &Event, between: &str) -> String {
-    Vec::from_iter(event.attr().describe().into_iter().map(|(name, value)| name + between + &value)).join(", ")
+    let describe = |(name, value): (String, String)| {
+        let is_id = name == "config" && event.attr().kind == kind::TRACEPOINT;
+        name + between + &if is_id { format!("{value} ({})", event.name) } else { value }
+    };
+    Vec::from_iter(event.attr().describe().into_iter().map(describe)).join(", ")
 }
 
 /// Each group as `name{a,b}`, and the name of each event that is in none.

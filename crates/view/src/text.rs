@@ -90,6 +90,13 @@ pub trait Text {
     /// Appends what `format_args!` made.
     fn format(&mut self, arguments: std::fmt::Arguments) -> &mut Self;
 
+    /// Appends `0x` and a number's hexadecimal digits.
+    #[inline]
+    fn hex(&mut self, value: u64) -> &mut Self {
+        let digits = hex16(value);
+        self.text("0x").text(str::from_utf8(digits.trim_ascii_start()).unwrap_or_default())
+    }
+
     /// Appends a number that is not negative as `%*.2f` does.
     fn hundredths(&mut self, value: f64, width: usize) -> &mut Self {
         let scaled = value * 100.0;

@@ -149,6 +149,11 @@ impl Block {
         own.into_iter().chain(growths.map(|growth| (growth.event, growth.period)))
     }
 
+    /// The file of the record at `offset`, and where it or the compressed record that holds it starts in that.
+    pub fn place(&self, offset: u32) -> (&Path, u64) {
+        (&self.origin.path, self.origin.plus(offset as usize).offset)
+    }
+
     /// The error for a fault in the record at `offset`.
     pub fn damaged(&self, offset: u32, cause: Malformed) -> Error {
         self.origin.plus(offset as usize).damaged(cause)

@@ -158,7 +158,10 @@ fn whole_file(contents: Contents, start: Origin, parts: Vec<(Contents, Origin)>)
         let all = 0..part.bytes().len();
         sources.push_back(Source::file(Arc::new(part), all, &start));
     }
-    Ok(Reader { sources, framer, layout: Some(layout), size: Some(size as u64) })
+    let mut reader = Reader { sources, framer, layout: Some(layout), size: Some(size as u64) };
+    // simpleperf keeps the formats of tracepoints among the first records.
+    while reader.header().lacks_tracepoint_formats() && !reader.framer.is_past_preamble() && reader.advance()? {}
+    Ok(reader)
 }
 
 /// The bytes that the offset and size at `at` point to.

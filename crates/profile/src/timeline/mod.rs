@@ -3,6 +3,7 @@
 //! Only the rare records are sorted by time. Each adds a version to the history of a thread, a process or the kernel,
 //! so that workers can look up samples in any order, without locks. Versions that no sample can need are dropped.
 
+mod deferred;
 mod history;
 mod space;
 mod threads;
@@ -11,6 +12,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use deferred::Deferred;
 use foldhash::{HashMap, HashSet};
 use history::History;
 use perfx_data::sideband::{Comm, Ksymbol, Mmap, PROT_EXEC, Sideband, Task};
@@ -96,6 +98,10 @@ pub struct Timeline {
     pub files: Files,
     /// Every name that a thread had.
     pub thread_names: ThreadNames,
+    /// The paths of cgroups, by the ids that samples hold.
+    pub cgroups: HashMap<u64, String>,
+    /// `None` if deferred call chains are to stay apart from their samples.
+    pub(crate) deferred: Option<Deferred>,
     threads: HashMap<i32, History<Identity>>,
     processes: HashMap<i32, History<Process>>,
     kernel: History<Kernel>,
@@ -119,6 +125,8 @@ impl Timeline {
         let mut timeline = Self {
             files,
             thread_names: ThreadNames::default(),
+            cgroups: HashMap::default(),
+            deferred: Some(Deferred::default()),
             threads: HashMap::default(),
             processes: HashMap::default(),
             kernel: History::default(),
@@ -148,16 +156,17 @@ impl Timeline {
     }
 
     /// Applies what a batch settles. No sample before `horizon` will be looked up again.
-    pub(crate) fn advance(&mut self, batch: &Batch, horizon: Moment) -> Result<(), Error> {
+    pub(crate) fn advance(&mut self, batch: &mut Batch, horizon: Moment) -> Result<(), Error> {
         use RecordType as Type;
         self.horizon = horizon;
         self.forget_the_dead();
+        self.deferred.iter_mut().try_for_each(|deferred| deferred.advance(batch, horizon))?;
         self.files.learn_build_ids(&batch.header);
         for block in &batch.blocks {
             for (offset, record) in block.other_records() {
                 if matches!(
                     record.kind,
-                    Type::MMAP | Type::MMAP2 | Type::COMM | Type::FORK | Type::EXIT | Type::KSYMBOL
+                    Type::MMAP | Type::MMAP2 | Type::COMM | Type::FORK | Type::EXIT | Type::KSYMBOL | Type::CGROUP
                 ) {
                     let (_, trailer) = block.header().trailer(record).map_err(|cause| block.damaged(offset, cause))?;
                     self.pending
@@ -199,6 +208,7 @@ impl Timeline {
             Some(Sideband::Fork { task, already_ran }) => self.fork(&task, already_ran),
             Some(Sideband::Exit(task)) => self.exit(&task),
             Some(Sideband::Ksymbol(symbol)) => self.map_kernel_symbol(&symbol),
+            Some(Sideband::Cgroup { id, path }) => _ = self.cgroups.insert(id, String::from_utf8_lossy(path).into()),
             _ => {}
         }
     }

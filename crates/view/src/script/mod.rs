@@ -3,23 +3,33 @@
 //! Whatever repeats is formatted once: a thread's name, an event's name, all that is said about a location. Printing a
 //! sample is then a few numbers and copies, and chunks of samples are printed in parallel.
 
+mod details;
+mod dump;
 mod fields;
+mod instruction;
 mod place;
 mod records;
+mod sample;
 mod source_code;
+mod start;
 
-use std::io::{self, Write};
-use std::ops::Range;
+use std::io;
 use std::sync::OnceLock;
 
 pub use fields::{EventClass, FieldChoice, Fields, fields_of_events};
-use perfx_data::{EventId, Header, Record, RecordType, Sample};
+use jiff::tz::TimeZone;
+use perfx_data::features::{self, ClockData};
+use perfx_data::sideband::Sideband;
+use perfx_data::tracepoint::{KernelSymbols, Tracepoints};
+use perfx_data::{EventId, Header, Record, RecordType, SampleType};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::Filter;
 use perfx_profile::stream::{Chunk, Item, Slice, Wants};
-use perfx_profile::{CommId, Detail, Gaps, LocationId, Thread};
-use place::{PlaceStyle, PlaceText};
+use perfx_profile::{CommId, Detail, Gaps, KernelFunctions, LocationId, Thread};
+use place::{Layout, PlaceStyle, PlaceText};
 use source_code::SourceCode;
+pub use start::TimeBase;
+use start::{Starts, Who};
 
 use crate::text::{Text, escape};
 
@@ -36,6 +46,14 @@ pub struct Style {
     pub nanoseconds: bool,
     /// Print the paths of source files.
     pub full_source_paths: bool,
+    /// Print the path of the kernel's image, where one was found.
+    pub kernel_path: bool,
+    /// What times count from.
+    pub time_base: TimeBase,
+    /// Print the bytes and fields of every record.
+    pub dump: bool,
+    /// Hand out each event's text apart.
+    pub by_event: bool,
     /// The types of the other records to print.
     pub records: Vec<RecordType>,
     /// Which samples to print.
@@ -51,39 +69,52 @@ struct EventStyle {
     /// Indexes in [`Printer::places`].
     code_style: usize,
     data_style: usize,
+    branch_style: usize,
+    instruction_style: usize,
 }
 
-/// What the start of a line depends on, up to the fraction of its second.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Start {
-    thread: Thread,
-    cpu: u32,
-    second: u64,
-    event: EventId,
+impl EventStyle {
+    /// Whether it says more of a branch than its two addresses.
+    fn locates_branches(&self) -> bool {
+        let has = |fields| self.fields.intersects(fields);
+        has(Fields::BRSTACKSYM | Fields::BRSTACKOFF) || (has(Fields::BRSTACK) && has(Fields::DSO | Fields::DSOFF))
+    }
 }
-
-const REMEMBERED_STARTS: usize = 16;
-
-/// Starts that were printed lately, and where their text is.
-type Starts = [(Option<Start>, Range<usize>); REMEMBERED_STARTS];
 
 /// What a worker makes of a chunk.
 #[derive(Default)]
 struct Piece {
     text: Vec<u8>,
+    /// With [`Style::by_event`], where the text of each sample is.
+    samples: Vec<(EventId, std::ops::Range<usize>)>,
     gaps: Gaps,
 }
 
+/// What an item's text draws on.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    slice: &'a Slice<'a>,
+    chunk: &'a Chunk,
+    kernel_symbols: &'a KernelSymbols<'a>,
+}
+
 /// Prints the slices of one recording.
+#[derive(Default)]
 pub struct Printer {
     style: Style,
     events: Vec<EventStyle>,
+    tracepoints: Tracepoints,
+    /// By bit.
+    register_names: Vec<String>,
+    wall_clock: Option<(ClockData, TimeZone)>,
     /// For each style in use, the text of each location.
     places: Vec<(PlaceStyle, Vec<OnceLock<PlaceText>>)>,
     /// The threads' names, escaped.
     comms: Vec<String>,
     /// By function, whether the filter admits it; empty if it admits all.
     verdicts: Vec<bool>,
+    /// The time that the next slice counts from.
+    time_base: Option<u64>,
     source_code: SourceCode,
     pieces: Workers<Piece>,
     /// What the printed samples lacked.
@@ -93,62 +124,139 @@ pub struct Printer {
 impl Printer {
     /// A printer for the events of `header`.
     pub fn new(header: &Header, style: Style) -> Self {
-        let mut places = Vec::<(PlaceStyle, _)>::new();
-        let mut place_style = |fields: Fields, in_chain| {
-            let wanted =
-                PlaceStyle { fields: fields & Fields::PLACE, in_chain, full_source_paths: style.full_source_paths };
-            places.iter().position(|(known, _)| *known == wanted).unwrap_or_else(|| {
-                places.push((wanted, Vec::new()));
-                places.len() - 1
-            })
-        };
+        let mut printer = Self { style, ..Self::default() };
         let counted = header.events().iter().filter(|event| !event.attr().is_dummy());
         let name_width = counted.map(|event| escape(&event.name).chars().count()).max().unwrap_or(0);
-        let events = Vec::from_iter(header.events().iter().zip(&style.fields).map(|(event, &fields)| {
-            let has_chain = style.call_chains && fields.contains(Fields::IP) && event.attr().has_stacks();
-            let data_fields =
-                if event.attr().samples_mapped_data() { fields - Fields::SRCLINE } else { Fields::empty() };
-            let label = std::mem::take(Vec::new().right(&escape(&event.name), name_width).text(": "));
-            EventStyle {
-                fields,
-                has_chain,
-                label,
-                code_style: place_style(fields, has_chain),
-                data_style: place_style(data_fields, false),
-            }
-        }));
-        let (comms, verdicts, source_code, pieces, gaps) = Default::default();
-        Self { style, events, places, comms, verdicts, source_code, pieces, gaps }
+        for (event, fields) in header.events().iter().zip(printer.style.fields.clone()) {
+            let event_style = printer.event_style(event, fields, name_width);
+            printer.events.push(event_style);
+        }
+        if printer.prints(Fields::TRACE) {
+            printer.tracepoints = Tracepoints::new(header);
+        }
+        let clock = header.features.get(features::CLOCK_DATA).filter(|_| printer.prints(Fields::TOD));
+        printer.wall_clock = clock.map(|clock| (clock, TimeZone::system()));
+        printer.register_names = perfx_data::registers::names(&header.features.get(features::ARCH).unwrap_or_default());
+        printer
+    }
+
+    fn event_style(&mut self, event: &perfx_data::Event, mut fields: Fields, name_width: usize) -> EventStyle {
+        let attr = event.attr();
+        let has_chain = self.style.call_chains && fields.contains(Fields::IP) && attr.has_stacks();
+        // Of several ways to list the branches, the first counts.
+        let branches =
+            (fields & Fields::BRANCHES).iter().next().filter(|_| attr.sample_type.contains(SampleType::BRANCH_STACK));
+        fields = (fields - Fields::BRANCHES) | branches.unwrap_or_default();
+        let place = fields & Fields::PLACE;
+        let data = if attr.samples_mapped_data() { place - Fields::SRCLINE } else { Fields::empty() };
+        let code_style = self.place_style(place, if has_chain { Layout::InChain } else { Layout::InLine });
+        let mut style_for = |printed: Fields, shown: Fields, layout| {
+            if fields.intersects(printed) { self.place_style(shown, layout) } else { code_style }
+        };
+        EventStyle {
+            fields,
+            has_chain,
+            label: std::mem::take(Vec::new().right(&escape(&event.name), name_width).text(": ")),
+            code_style,
+            data_style: style_for(Fields::ADDR, data, Layout::InLine),
+            branch_style: style_for(Fields::BRANCHES, place | (fields & Fields::BRANCHES), Layout::BranchEnd),
+            instruction_style: style_for(Fields::INSTRUCTION, fields & Fields::INSTRUCTION, Layout::Instruction),
+        }
+    }
+
+    fn place_style(&mut self, fields: Fields, layout: Layout) -> usize {
+        let Style { full_source_paths, kernel_path, .. } = self.style;
+        let wanted = PlaceStyle { fields, layout, full_source_paths, kernel_path };
+        self.places.iter().position(|(known, _)| *known == wanted).unwrap_or_else(|| {
+            self.places.push((wanted, Vec::new()));
+            self.places.len() - 1
+        })
+    }
+
+    /// Whether any event prints any of these fields.
+    fn prints(&self, fields: Fields) -> bool {
+        self.events.iter().any(|event| event.fields.intersects(fields))
     }
 
     /// What the stream must give, and what must be looked up.
     pub fn demands(&self) -> (Wants, Detail) {
-        let any = |fields| self.events.iter().any(|event| event.fields.intersects(fields));
+        let Style { filter, dump, inline, records, .. } = &self.style;
         let stacks = self.events.iter().any(|event| event.has_chain);
-        let locations = any(Fields::IP | Fields::ADDR | Fields::SRCCODE) || self.style.filter.needs_frames();
-        let lines = any(Fields::SRCLINE | Fields::SRCCODE);
-        let symbols = locations && (any(Fields::SYM) || lines || self.style.filter.needs_symbols());
+        let branches = self.events.iter().any(EventStyle::locates_branches);
+        let of_code = Fields::IP | Fields::ADDR | Fields::SRCCODE | Fields::INSTRUCTION;
+        let locations = self.prints(of_code) || branches || *dump || filter.needs_frames();
+        let lines = self.prints(Fields::SRCLINE | Fields::SRCCODE);
+        let from_files = Fields::SYM | Fields::BRSTACKSYM | Fields::BRSTACKOFF | Fields::INSTRUCTION;
+        let symbols = locations && (self.prints(from_files) || lines || filter.needs_symbols());
         (
-            Wants { locations, stacks, data: any(Fields::ADDR), records: self.style.records.clone() },
-            Detail { symbols, lines, inlines: self.style.inline && stacks && symbols, mangled: false },
+            Wants {
+                locations,
+                stacks,
+                data: self.prints(Fields::ADDR),
+                branches,
+                records: records.clone(),
+                every_record: *dump,
+            },
+            Detail { symbols, lines, inlines: *inline && stacks && symbols, mangled: false },
         )
     }
 
-    /// Prints a slice.
-    pub fn print(&mut self, slice: &Slice, out: &mut (dyn Write + Send)) -> io::Result<()> {
+    /// Prints a slice. With [`Style::by_event`], `out` is told the event of each sample's text.
+    pub fn print(
+        &mut self,
+        slice: &Slice,
+        mut out: impl FnMut(Option<EventId>, &[u8]) -> io::Result<()> + Send,
+    ) -> io::Result<()> {
         self.prepare(slice);
-        let mut gaps = std::mem::take(&mut self.gaps);
-        let make = |index, piece: &mut Piece| {
+        let (mut gaps, time_bases) = (std::mem::take(&mut self.gaps), self.time_bases(slice));
+        let has_pointers = self.tracepoints.iter().any(|(_, format)| format.needs_symbols());
+        let kernel = has_pointers.then(|| KernelFunctions::new(&slice.timeline.files));
+        let make = |index: usize, piece: &mut Piece| {
             piece.text.clear();
+            piece.samples.clear();
             piece.gaps = Gaps::default();
-            self.print_chunk(slice, index, piece);
+            let scene =
+                Scene { slice, chunk: &slice.chunks[index], kernel_symbols: &|address| kernel.as_ref()?.at(address) };
+            self.print_chunk(scene, index, Starts::new(time_bases[index]), piece);
         };
         let result = in_order(slice.chunks.len(), &self.pieces, make, |piece| {
             gaps.add(&piece.gaps);
-            out.write_all(&piece.text)
+            let mut done = 0;
+            for (event, range) in &piece.samples {
+                out(None, &piece.text[done..range.start])?;
+                out(Some(*event), &piece.text[range.clone()])?;
+                done = range.end;
+            }
+            out(None, &piece.text[done..])
         });
         self.gaps = gaps;
         result
+    }
+
+    /// By chunk, the time that it counts from. That depends on those before, so it cannot be left to the workers.
+    fn time_bases(&mut self, slice: &Slice) -> Vec<Option<u64>> {
+        let time_of = |item: &Item| {
+            let (event, (record, sample)) = (self.event_of(slice, item)?, slice.record(item)?);
+            let time = match sample {
+                Some(sample) => sample.time().filter(|_| !event.fields.is_empty())?,
+                None => self.trailer_to_print(slice, record)?.time,
+            };
+            (time != 0).then_some(time)
+        };
+        let mut base = self.time_base;
+        let bases = Vec::from_iter(slice.chunks.iter().map(|chunk| match self.style.time_base {
+            TimeBase::Clock => None,
+            TimeBase::First => {
+                base = base.or_else(|| chunk.items.iter().find_map(time_of));
+                base
+            }
+            TimeBase::Previous => {
+                let last = chunk.items.iter().rev().find_map(time_of).or(base);
+                std::mem::replace(&mut base, last)
+            }
+        }));
+        self.time_base = base;
+        bases
     }
 
     fn prepare(&mut self, slice: &Slice) {
@@ -160,7 +268,7 @@ impl Printer {
             let new_functions = slice.names.functions()[self.verdicts.len()..].iter();
             self.verdicts.extend(new_functions.map(|f| self.style.filter.admits_function(f, &slice.timeline.files)));
         }
-        if self.events.iter().any(|event| event.fields.contains(Fields::SRCCODE)) {
+        if self.prints(Fields::SRCCODE) {
             let mut source_code = std::mem::take(&mut self.source_code);
             source_code
                 .prepare(slice, |item| self.event_of(slice, item).is_some_and(|e| e.fields.contains(Fields::SRCCODE)));
@@ -178,117 +286,66 @@ impl Printer {
         self.events.get(item.event.index()).filter(|_| is_admitted)
     }
 
-    fn print_chunk(&self, slice: &Slice, chunk_index: usize, Piece { text, gaps }: &mut Piece) {
-        let chunk = &slice.chunks[chunk_index];
-        let mut starts = Starts::default();
+    fn print_chunk(&self, scene: Scene, chunk_index: usize, mut starts: Starts, piece: &mut Piece) {
+        let (Scene { slice, chunk, .. }, Piece { text, samples, gaps }) = (scene, piece);
         for (index, item) in chunk.items.iter().enumerate() {
-            match (self.event_of(slice, item), slice.record(item)) {
-                (Some(event), Some((_, Some(sample)))) if !event.fields.is_empty() => {
-                    let (cpu, time) = (sample.cpu().unwrap_or(0), sample.time().unwrap_or(0));
-                    self.print_start(item.thread, cpu, time, item.event, &mut starts, text);
-                    self.print_sample(slice, chunk, item, &sample, event, text);
+            let Some((record, sample)) = slice.record(item) else { continue };
+            if self.style.dump && chunk.items[..index].last().is_none_or(|before| !before.shares_record_with(item)) {
+                dump::write(slice, item, record, sample.as_ref(), &self.register_names, text);
+            }
+            match (self.event_of(slice, item), sample) {
+                (Some(event), Some(sample)) if !event.fields.is_empty() => {
+                    let (from, who) =
+                        (text.len(), Who { thread: item.thread, cpu: sample.cpu().unwrap_or(0), event: item.event });
+                    self.print_start(who, record, sample.time().unwrap_or(0), &mut starts, text);
+                    self.print_sample(scene, item, &sample, event, text);
                     if event.fields.contains(Fields::SRCCODE) {
                         self.source_code.write(chunk_index, index, text);
                     }
                     if let Some(location) = item.location.filter(|_| event.fields.contains(Fields::SYM | Fields::IP)) {
                         gaps.count(slice.names, location, chunk.stack(item).iter().map(|frame| frame.location), 1);
                     }
+                    if self.style.by_event {
+                        samples.push((item.event, from..text.len()));
+                    }
                 }
-                (Some(_), Some((record, None))) => self.print_record(slice, item, record, &mut starts, text),
+                (Some(event), None) => self.print_record(scene, item, record, event, &mut starts, text),
                 _ => {}
             }
         }
     }
 
-    #[inline]
-    fn print_sample(
+    /// Who wrote a record other than a sample, if it is one of the kernel's that gets a line.
+    fn trailer_to_print(&self, slice: &Slice, record: Record) -> Option<perfx_data::sample::Head> {
+        let is_printed = record.kind.is_kernel() && self.style.records.contains(&record.kind);
+        is_printed.then(|| slice.header.trailer(record).ok().map(|(_, trailer)| trailer))?
+    }
+
+    fn print_record(
         &self,
-        slice: &Slice,
-        chunk: &Chunk,
+        scene: Scene,
         item: &Item,
-        sample: &Sample,
+        record: Record,
         event: &EventStyle,
+        starts: &mut Starts,
         out: &mut Vec<u8>,
     ) {
-        let has = |field| event.fields.contains(field);
-        if has(Fields::PERIOD) {
-            out.number(item.period, 10, b' ').text(" ");
+        if !self.style.records.contains(&record.kind) {
+            return;
         }
-        if has(Fields::EVENT) {
-            out.extend_from_slice(&event.label);
-        }
-        if let (true, Some(data)) = (has(Fields::ADDR), item.data) {
-            self.place(slice, event.data_style, data).write(sample.addr().unwrap_or(0), out);
-        }
-        if event.has_chain {
-            out.text("\n");
-            chunk
-                .stack(item)
-                .iter()
-                .for_each(|at| self.place(slice, event.code_style, at.location).write(at.address, out));
-        } else if let (true, Some(location)) = (has(Fields::IP), item.location) {
-            self.place(slice, event.code_style, location).write(sample.ip().unwrap_or(0), out.text(" "));
-        }
-        out.text("\n");
-    }
-
-    fn print_record(&self, slice: &Slice, item: &Item, record: Record, starts: &mut Starts, out: &mut Vec<u8>) {
-        if record.kind.is_kernel()
-            && let Ok((_, trailer)) = slice.header.trailer(record)
-        {
+        if let Some(trailer) = self.trailer_to_print(scene.slice, record) {
             let thread = Thread { pid: trailer.pid, tid: trailer.tid, ..item.thread };
-            self.print_start(thread, trailer.cpu, trailer.time, item.event, starts, out);
+            self.print_start(Who { thread, cpu: trailer.cpu, event: item.event }, record, trailer.time, starts, out);
         }
-        records::describe(record, out);
-        out.text("\n");
-    }
-
-    /// What a line says before the fraction of its second.
-    fn print_who(&self, Start { thread, cpu, second, event }: Start, out: &mut Vec<u8>) {
-        let event = &self.events[event.index()];
-        let has = |field| event.fields.contains(field);
-        if has(Fields::COMM) {
-            let width = if event.has_chain { 0 } else { 16 };
-            match thread.comm {
-                Some(comm) => out.right(&self.comms[comm.0 as usize], width),
-                None => out.right(&format!(":{}", thread.tid), width),
-            };
-            out.text(" ");
-        }
-        if has(Fields::PID | Fields::TID) {
-            let end = out.number(thread.pid, 7, b' ').text("/").len() + 7;
-            let padding = end.saturating_sub(out.number(thread.tid, 0, b' ').len());
-            out.repeated(b' ', padding + 1);
-        } else if has(Fields::PID) || has(Fields::TID) {
-            out.number(if has(Fields::PID) { thread.pid } else { thread.tid }, 7, b' ').text(" ");
-        }
-        if has(Fields::CPU) {
-            out.text("[").number(cpu as i32, 3, b'0').text("] ");
-        }
-        if has(Fields::TIME) {
-            out.number(second, 5, b' ').text(".");
-        }
-    }
-
-    /// Who, where and when: what every line starts with.
-    #[inline(always)]
-    fn print_start(&self, thread: Thread, cpu: u32, time: u64, event: EventId, starts: &mut Starts, out: &mut Vec<u8>) {
-        const SECOND: u64 = 1_000_000_000;
-        let start = Start { thread, cpu, second: time / SECOND, event };
-        let (known, text) = &mut starts[(thread.tid as usize ^ (event.index() * 5)) % REMEMBERED_STARTS];
-        if *known == Some(start) {
-            out.extend_from_within(text.clone());
+        if let Ok(Some(Sideband::DeferredChain { cookie, .. })) = Sideband::parse(record) {
+            out.format(format_args!("DEFERRED CALLCHAIN [cookie: {cookie:x}]"));
+            if event.has_chain {
+                self.print_chain(scene, item, event, out);
+            }
         } else {
-            let from = out.len();
-            self.print_who(start, out);
-            (*known, *text) = (Some(start), from..out.len());
+            records::describe(record, out);
         }
-        if self.events[event.index()].fields.contains(Fields::TIME) {
-            match self.style.nanoseconds {
-                true => out.number(time % SECOND, 9, b'0').text(": "),
-                false => out.number(time % SECOND / 1000, 6, b'0').text(": "),
-            };
-        }
+        out.text("\n");
     }
 
     #[inline]

@@ -1,18 +1,31 @@
 //! The text of a location. It is made once, and then only copied and given its address.
 
 use perfx_profile::query::source_line_text;
-use perfx_profile::{Files, Frame, FunctionKind, LocationId, Names};
+use perfx_profile::{FileKind, Files, Frame, FunctionKind, LocationId, Names};
 
-use super::Fields;
+use super::{Fields, instruction};
 use crate::text::{Text, escape, hex16};
+
+/// What a location is printed as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// Part of the sample's own line.
+    InLine,
+    /// A line for each frame there.
+    InChain,
+    /// One end of a branch.
+    BranchEnd,
+    /// The instruction there.
+    Instruction,
+}
 
 /// What decides a location's text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PlaceStyle {
     pub fields: Fields,
-    /// A line for each frame there, in place of the end of the sample's own line.
-    pub in_chain: bool,
+    pub layout: Layout,
     pub full_source_paths: bool,
+    pub kernel_path: bool,
 }
 
 pub struct PlaceText {
@@ -24,12 +37,18 @@ pub struct PlaceText {
 impl PlaceText {
     pub fn new(location: LocationId, style: PlaceStyle, names: &Names, files: &Files) -> Self {
         let (mut bytes, mut holes) = (Vec::new(), Vec::new());
-        let own = [names.own_frame(location)];
-        for &frame in if style.in_chain { names.frames(location) } else { &own } {
-            bytes.text(if style.in_chain { "\t" } else { "" });
-            holes.push(bytes.len() as u32);
-            describe(frame, style, names, files, bytes.repeated(b' ', 16));
-            bytes.text(if style.in_chain { "\n" } else { "" });
+        let (own, in_chain) = ([names.own_frame(location)], style.layout == Layout::InChain);
+        match style.layout {
+            Layout::Instruction => _ = instruction::describe(names.place(location), style.fields, files, &mut bytes),
+            Layout::BranchEnd => describe_branch_end(own[0], style, names, files, &mut bytes),
+            Layout::InLine | Layout::InChain => {
+                for &frame in if in_chain { names.frames(location) } else { &own } {
+                    bytes.text(if in_chain { "\t" } else { "" });
+                    holes.push(bytes.len() as u32);
+                    describe(frame, style, names, files, bytes.repeated(b' ', 16));
+                    bytes.text(if in_chain { "\n" } else { "" });
+                }
+            }
         }
         Self { bytes: bytes.into(), holes: holes.into() }
     }
@@ -42,6 +61,18 @@ impl PlaceText {
             out[start + hole as usize..][..16].copy_from_slice(&digits);
         }
     }
+}
+
+/// An end of a branch, but for the address that `brstack` puts before it.
+fn describe_branch_end(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: &mut Vec<u8>) {
+    let mut fields = style.fields & (Fields::DSO | Fields::DSOFF);
+    if style.fields.contains(Fields::BRSTACKSYM) {
+        fields |= Fields::SYM | Fields::SYMOFF;
+    } else if style.fields.contains(Fields::BRSTACKOFF) {
+        out.hex(names.place(frame.location).address);
+    }
+    describe(frame, PlaceStyle { fields, ..style }, names, files, out);
+    out.drain(..usize::from(fields.contains(Fields::SYM)));
 }
 
 /// What follows an address.
@@ -57,7 +88,9 @@ fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: 
     }
     let file = &files[place.location.file];
     if has(Fields::DSO | Fields::DSOFF) && function.kind != FunctionKind::Inlined {
-        out.text(" (").text(&escape(file.path()));
+        let vmlinux = (style.kernel_path && file.kind() == FileKind::Kernel).then(|| file.image()).flatten();
+        let vmlinux = vmlinux.filter(|image| image.program().or(image.debug_file()).is_some());
+        out.text(" (").text(&escape(&vmlinux.map_or(file.path().into(), |image| image.path().to_string_lossy())));
         if has(Fields::DSOFF) && place.location.file != perfx_profile::FileId::UNKNOWN {
             out.format(format_args!("+{:#x}", place.location.recorded_offset().0));
         }

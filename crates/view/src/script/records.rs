@@ -1,7 +1,7 @@
 //! The records other than samples, as `--show-mmap-events` and its like print them.
 
-use perfx_data::Record;
 use perfx_data::sideband::{FileIdentity, Mmap, PROT_EXEC, Sideband, Switch};
+use perfx_data::{Malformed, Record, RecordType};
 
 use crate::text::{Text, escape};
 
@@ -10,7 +10,7 @@ fn name(bytes: &[u8]) -> String {
 }
 
 /// As `%#x` has it, which gives zero no prefix.
-fn hex(value: u64) -> String {
+pub fn hex(value: u64) -> String {
     if value == 0 { "0".into() } else { format!("{value:#x}") }
 }
 
@@ -28,8 +28,74 @@ pub fn describe(record: Record, out: &mut Vec<u8>) {
         }
         Some(Sideband::Switch(switch)) => describe_switch(switch, out),
         Some(Sideband::Lost { records, .. }) => out.format(format_args!(" lost {records}")),
+        Some(Sideband::LostSamples(count)) => out.format(format_args!(": lost samples :{count}")),
+        Some(Sideband::Cgroup { id, path }) => out.format(format_args!(" cgroup: {id} {}", name(path))),
+        Some(Sideband::Ksymbol(symbol)) => {
+            out.format(format_args!(" addr {:x} len {} type {}", symbol.start, symbol.length, symbol.kind));
+            out.format(format_args!(" flags {:#x} name {}", u8::from(symbol.removed), name(symbol.name)))
+        }
+        _ => match describe_rare(record, out) {
+            Ok(()) => out,
+            Err(cause) => out.format(format_args!(" ({cause})")),
+        },
+    };
+}
+
+/// The records that nothing else decodes, as perf_event_open(2) lays them out.
+fn describe_rare(record: Record, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    let mut fields = record.fields();
+    match record.kind {
+        RecordType::NAMESPACES => {
+            const NAMES: [&str; 7] = ["net", "uts", "ipc", "pid", "user", "mnt", "cgroup"];
+            let (pid, tid, count) = (fields.i32()?, fields.i32()?, fields.u64()?);
+            out.format(format_args!(" {pid}/{tid} - nr_namespaces: {count}\n\t\t["));
+            for index in 0..count as usize {
+                out.text(if index == 0 {
+                    ""
+                } else if index % 4 == 0 {
+                    ", \n\t\t "
+                } else {
+                    ", "
+                });
+                let name = NAMES.get(index).unwrap_or(&"UNKNOWN");
+                out.format(format_args!("{index}/{name}: {}/{}", fields.u64()?, hex(fields.u64()?)));
+            }
+            out.text("]")
+        }
+        RecordType::BPF_EVENT => {
+            out.format(format_args!(" type {}, flags {}, id {}", fields.u16()?, fields.u16()?, fields.u32()?))
+        }
+        RecordType::TEXT_POKE => {
+            let (address, old, new) = (fields.u64()?, fields.u16()?, fields.u16()?);
+            out.format(format_args!(" {address:x}  old len {old} new len {new}"));
+            for (title, length) in [("Old", old), ("New", new)] {
+                for row in fields.bytes(length.into())?.chunks(16) {
+                    out.format(format_args!("\n            {title} bytes:"));
+                    row.iter().for_each(|byte| _ = out.format(format_args!(" {byte:02x}")));
+                }
+            }
+            out
+        }
+        RecordType::AUX => out.format(format_args!(
+            " offset: {} size: {} flags: {}",
+            hex(fields.u64()?),
+            hex(fields.u64()?),
+            hex(fields.u64()?)
+        )),
+        RecordType::ITRACE_START => out.format(format_args!(" pid: {} tid: {}", fields.i32()?, fields.i32()?)),
+        RecordType::ID_INDEX => {
+            let count = fields.u64()?;
+            out.format(format_args!(" nr: {count}"));
+            for _ in 0..count {
+                let [id, index, cpu, tid] =
+                    [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?].map(|word| word as i64);
+                out.format(format_args!("\n ... id: {id}  idx: {index}  cpu: {cpu}  tid: {tid}"));
+            }
+            out
+        }
         _ => out,
     };
+    Ok(())
 }
 
 fn describe_mapping<'o>(mmap: &Mmap, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {

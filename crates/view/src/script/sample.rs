@@ -1,0 +1,126 @@
+//! A sample's line, from its period on, in perf's order of fields.
+
+use perfx_data::memory::Weight;
+use perfx_data::sample::{Tail, context};
+use perfx_data::{RecordType, Sample};
+use perfx_profile::stream::Item;
+
+use super::{EventStyle, Fields, Printer, Scene, details};
+use crate::text::{Text, escape};
+
+impl Printer {
+    #[inline]
+    pub(super) fn print_sample(
+        &self,
+        scene: Scene,
+        item: &Item,
+        sample: &Sample,
+        event: &EventStyle,
+        out: &mut Vec<u8>,
+    ) {
+        let has = |field| event.fields.contains(field);
+        if has(Fields::PERIOD) {
+            out.number(item.period, 10, b' ').text(" ");
+        }
+        if has(Fields::EVENT) {
+            out.extend_from_slice(&event.label);
+        }
+        if let Some(format) =
+            self.tracepoints.get(sample.event).filter(|_| has(Fields::TRACE) && item.event == sample.event)
+        {
+            let start = out.len();
+            format.write(sample.raw(), scene.kernel_symbols, out);
+            escape_from(start, out);
+        }
+        if let (true, Some(data)) = (has(Fields::ADDR), item.data) {
+            self.place(scene.slice, event.data_style, data).write(sample.addr().unwrap_or(0), out);
+        }
+        if event.fields.intersects(Fields::DETAILS) {
+            self.print_with_details(scene, item, sample, event, out);
+        } else {
+            self.print_code(scene, item, sample, event, out);
+        }
+        out.text("\n");
+    }
+
+    #[inline]
+    fn print_code(&self, scene: Scene, item: &Item, sample: &Sample, event: &EventStyle, out: &mut Vec<u8>) {
+        if event.has_chain {
+            self.print_chain(scene, item, event, out);
+            if self.style.records.contains(&RecordType::CALLCHAIN_DEFERRED) {
+                print_cookie(sample, event.fields, out);
+            }
+        } else if let (true, Some(location)) = (event.fields.contains(Fields::IP), item.location) {
+            self.place(scene.slice, event.code_style, location).write(sample.ip().unwrap_or(0), out.text(" "));
+        }
+    }
+
+    #[inline]
+    pub(super) fn print_chain(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
+        out.text("\n");
+        for frame in scene.chunk.stack(item) {
+            self.place(scene.slice, event.code_style, frame.location).write(frame.address, out);
+        }
+    }
+
+    #[inline(never)]
+    fn print_with_details(&self, scene: Scene, item: &Item, sample: &Sample, event: &EventStyle, out: &mut Vec<u8>) {
+        let (tail, attr, fields) = (sample.tail().unwrap_or_default(), sample.attr, event.fields);
+        details::write_access(fields, &tail, Weight::new(tail.weight, attr), out);
+        if fields.contains(Fields::CGROUP) {
+            out.text(" ")
+                .text(&escape(scene.slice.timeline.cgroups.get(&tail.cgroup).map_or("unknown", String::as_str)));
+        }
+        self.print_code(scene, item, sample, event, out);
+        if fields.contains(Fields::IREGS) {
+            details::write_registers(tail.intr_regs, attr.sample_regs_intr, &self.register_names, out);
+        }
+        if fields.contains(Fields::UREGS) {
+            details::write_registers(tail.user_regs, attr.sample_regs_user, &self.register_names, out);
+        }
+        if fields.intersects(Fields::BRANCHES) {
+            self.print_branches(scene, item, &tail, event, out);
+        }
+        if let Some(location) = item.location.filter(|_| fields.intersects(Fields::INSTRUCTION)) {
+            self.place(scene.slice, event.instruction_style, location).write(0, out);
+        }
+        details::write_pages(fields, &tail, out);
+    }
+
+    fn print_branches(&self, scene: Scene, item: &Item, tail: &Tail, event: &EventStyle, out: &mut Vec<u8>) {
+        let located = if event.locates_branches() { scene.chunk.branches(item) } else { &[] };
+        for (index, branch) in tail.branches.iter().enumerate() {
+            let is_apart = event.fields.contains(Fields::BRSTACKSYM) && out.last().is_none_or(u8::is_ascii_whitespace);
+            for (end, (before, address)) in
+                [(if is_apart { "" } else { " " }, branch.from), ("/", branch.to)].into_iter().enumerate()
+            {
+                out.text(before);
+                if event.fields.contains(Fields::BRSTACK) {
+                    out.hex(address);
+                }
+                if let Some(ends) = located.get(index) {
+                    self.place(scene.slice, event.branch_style, ends[end].location).write(0, out);
+                }
+            }
+            details::write_branch_flags(branch.flags, out);
+        }
+    }
+}
+
+/// The frame that stands for the user frames in a later record.
+fn print_cookie(sample: &Sample, fields: Fields, out: &mut Vec<u8>) {
+    if let Some(cookie) = context::cookie(sample.callchain().unwrap_or_default().iter()) {
+        let text_if = |field, text| if fields.intersects(field) { text } else { "" };
+        out.format(format_args!("\t{cookie:16x}")).text(text_if(Fields::SYM, " (cookie)"));
+        out.text(text_if(Fields::DSO | Fields::DSOFF, " ([unknown])")).text("\n");
+    }
+}
+
+/// Makes the bytes from `start` on safe to show. A tracepoint's strings are whatever a program passed.
+#[inline]
+fn escape_from(start: usize, out: &mut Vec<u8>) {
+    if out[start..].iter().fold(false, |any, byte| any | !matches!(byte, b' '..=b'~')) {
+        let bytes = out.split_off(start);
+        out.text(&escape(&String::from_utf8_lossy(&bytes)));
+    }
+}
