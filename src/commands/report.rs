@@ -23,6 +23,8 @@ pub struct Report {
     stats: bool,
     dump: bool,
     keeps_empty: bool,
+    thread_counts: bool,
+    nanoseconds: bool,
     color: ColorChoice,
     quiet: bool,
     verbose: bool,
@@ -37,6 +39,7 @@ impl Command for Report {
         Options::<Self>::new()
             .include(Input::options(), |s| &mut s.input)
             .include(TableOptions::options(), |s| &mut s.table)
+            .include(TableOptions::mode_options(), |s| &mut s.table)
             .include(FilterOptions::options(), |s| &mut s.filter)
             .value("--symbol-filter=TEXT", "only functions whose name holds this", |s, text| {
                 s.filter.filter.symbol_part = Some(text)
@@ -48,6 +51,8 @@ impl Command for Report {
             .include(SymbolOptions::stack_options(), |s| &mut s.symbols)
             .include(HeaderOptions::options(), |s| &mut s.header)
             .switch("-D, --dump-raw-trace", "print the bytes and fields of every record", |s, on| s.dump = on)
+            .switch("--ns", "show times to the nanosecond", |s, on| s.nanoseconds = on)
+            .switch("-T, --threads", "add what each thread counted; needs `record -s`", |s, on| s.thread_counts = on)
             .switch("--stats", "count the records of each type", |s, on| s.stats = on)
             .switch("--skip-empty", "leave events without samples out of those counts (the default)", |s, on| {
                 s.keeps_empty = !on
@@ -60,8 +65,6 @@ impl Command for Report {
             .switch("-q, --quiet", "leave out the comments, notes and warnings", |s, on| s.quiet = on)
             .switch("-v, --verbose", "show the paths of files and the addresses of functions", |s, on| s.verbose = on)
             .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
-            .negated(|_| ())
-            .refused(&["-b, --branch-stack"], "branch records are not shown")
             .negated(|_| ())
             .refused(&["--tui", "--gtk"], "the report is always text")
     }
@@ -104,8 +107,10 @@ impl Report {
     fn print_tables(&self, recording: Recording, header: Option<String>, context: &Context) -> Result<ExitCode> {
         let (query, style) =
             self.table.query(recording.header(), &self.filter.filter, self.symbols.inline, &context.config)?;
-        let style = Style { quiet: self.quiet, color: context.terminal.color(self.color), ..style };
-        let (needs, detail) = query.demands();
+        let (color, time_slices) = (context.terminal.color(self.color), self.filter.time_text.clone());
+        let style = Style { quiet: self.quiet, color, time_slices, ..style };
+        let (mut needs, detail) = query.demands();
+        needs.thread_counts = self.thread_counts;
         let detail = Detail { mangled: !self.symbols.demangle, ..detail };
 
         let (name, progress) = (recording.name.clone(), recording.progress(context));
@@ -123,12 +128,21 @@ impl Report {
             None if self.quiet => {}
             None => out.write_all(b"# Add --header to see where and how this was recorded.\n#\n")?,
         }
-        let wording =
-            Wording { verbose: self.verbose && !self.quiet, full_source_paths: self.symbols.full_source_paths };
+        let wording = Wording {
+            verbose: self.verbose && !self.quiet,
+            full_source_paths: self.symbols.full_source_paths,
+            nanoseconds: self.nanoseconds,
+        };
         let groups = report::event_groups(&profile.header, self.grouped);
         report::print(&Scope { profile: &profile, names: &names, wording }, &query, &groups, &style, &mut out)?;
+        if self.thread_counts {
+            out.write_all(&report::thread_counts(&profile.header, &profile.thread_counts))?;
+        }
         out.finish()?;
 
+        if self.thread_counts && profile.thread_counts.0.is_empty() {
+            context.terminal.warn("this recording has no counts by thread; record with -s");
+        }
         if profile.rows().len() == 0 {
             context.terminal.warn(format_args!("{} has no samples to show", name.display()));
         }

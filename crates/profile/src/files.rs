@@ -241,6 +241,7 @@ pub struct Files {
     files: Vec<Arc<CodeFile>>,
     /// By file; this is asked for each address.
     is_jit_map: Vec<bool>,
+    code_sizes: HashMap<FileId, u64>,
     ids: HashMap<Identity, FileId>,
     names: Texts,
     listed_build_ids: HashMap<Box<[u8]>, BuildId>,
@@ -268,6 +269,7 @@ impl Files {
         let mut files = Self {
             files: Vec::new(),
             is_jit_map: Vec::new(),
+            code_sizes: HashMap::default(),
             ids: HashMap::default(),
             names: Texts::default(),
             listed_build_ids: HashMap::default(),
@@ -287,6 +289,17 @@ impl Files {
     /// The text of a [`CodeFile::name_id`].
     pub fn name(&self, name_id: u32) -> &str {
         self.names.get(name_id)
+    }
+
+    /// The size of a file's largest executable mapping; 0 if it has none.
+    pub fn code_size(&self, file: FileId) -> u64 {
+        self.code_sizes.get(&file).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn note_size(&mut self, file: FileId, mmap: &Mmap) {
+        if mmap.protection & PROT_EXEC != 0 || mmap.mode == perfx_data::CpuMode::Kernel {
+            self.code_sizes.insert(file, mmap.length.max(self.code_size(file)));
+        }
     }
 
     /// How the files are found.

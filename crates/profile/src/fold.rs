@@ -5,121 +5,186 @@
 
 use std::sync::Arc;
 
-use perfx_data::{Block, Error, Moment, Sample};
+use foldhash::HashMap;
+use perfx_data::branch::Branch;
+use perfx_data::sample::context;
+use perfx_data::{Block, Error, EventId, Malformed, Moment, Sample, features};
 use rayon::prelude::*;
 
+use crate::attribute::{Occasion, weight};
 use crate::intern::Interner;
-use crate::observer::{Memory, Observer, Threads, sampled_frame};
+use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
+use crate::parallelism::Parallelism;
 use crate::profile::{Row, Rows};
-use crate::{Cost, LocationId, Profile, Selection, Session, Thread, stack};
+use crate::stack::RawFrame;
+use crate::timeline::View;
+use crate::{Attribute, Cost, LocationId, Needs, Profile, Selection, Session, Thread, ThreadCounts, Unit, stack};
 
 /// When a worker's raw samples take this many bytes, it forgets them: most are of processes that have ended.
 const LARGEST_RAW_TABLE: usize = 32 << 20;
+/// The size of a cache line where the header states none.
+const USUAL_LINE_SIZE: u32 = 64;
 
-/// Something about a sample, other than its thread and stack, that can keep rows apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attribute {
-    /// The CPU, or `u64::MAX` where that was not recorded.
-    Cpu,
-}
-
-impl Attribute {
-    #[inline]
-    fn of(self, sample: &Sample) -> u64 {
-        match self {
-            Self::Cpu => sample.cpu().map_or(u64::MAX, u64::from),
-        }
-    }
-}
-
-/// What a profile must keep apart. The less that is, the fewer rows it has.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
-    /// Call stacks.
-    pub stacks: bool,
-    /// Threads of the same name.
-    pub threads: bool,
-    /// The same code at different virtual addresses.
-    pub addresses: bool,
-    /// Other things, in the order that [`Row::attributes`] has them.
-    pub attributes: Vec<Attribute>,
-}
-
-impl Needs {
-    /// Adds an attribute, unless it is there.
-    pub fn add(&mut self, attribute: Attribute) {
-        if !self.attributes.contains(&attribute) {
-            self.attributes.push(attribute);
-        }
-    }
-}
-
+/// What a worker has counted.
 #[derive(Default)]
-struct Worker {
-    memory: Memory,
+struct Tally {
     raw: Interner<u64>,
     /// By the number of a raw sample.
     row_of_raw: Vec<u32>,
     rows: Rows,
+    branch_samples: HashMap<EventId, u64>,
+    /// The raw sample at hand: [`FIXED_WORDS`], its attributes, and from `stack_start` on its stack.
     words: Vec<u64>,
+    stack_start: usize,
+    attributes: Vec<u64>,
     stack: Vec<LocationId>,
 }
 
-/// The words of a raw sample that come before its attributes and stack.
 const FIXED_WORDS: usize = 5;
+
+/// A sample in its surroundings.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    sample: &'a Sample<'a>,
+    view: &'a View<'a>,
+    moment: Moment,
+    /// The instruction that it counts for.
+    sampled: RawFrame,
+}
 
 struct Folder<'a> {
     timeline: &'a crate::Timeline,
     locations: &'a crate::location::Locations,
+    parallelism: &'a Parallelism,
     selection: &'a Selection,
     needs: &'a Needs,
     max_stack: usize,
+    line_size: u64,
 }
 
 impl Folder<'_> {
-    fn fold(&self, block: &Block, worker: &mut Worker) -> Result<(), Error> {
-        let Worker { memory, raw, row_of_raw, rows, words, stack } = worker;
-        if raw.size() > LARGEST_RAW_TABLE {
-            raw.clear();
-            row_of_raw.clear();
+    fn fold(&self, block: &Block, (memory, tally): &mut (Memory, Tally)) -> Result<(), Error> {
+        if tally.raw.size() > LARGEST_RAW_TABLE {
+            tally.raw.clear();
+            tally.row_of_raw.clear();
         }
         let Self { timeline, locations, needs, .. } = *self;
         let mut observer = Observer { timeline, locations, memory, addresses: needs.addresses };
         let mut threads = Threads::new(timeline);
+        let is_plain = needs.unit == Unit::Samples && !needs.branch_history;
         for (offset, record) in block.records() {
             let Some(sample) = block.sample(record).filter(|sample| self.selection.admits(sample)) else { continue };
             let moment = block.moment(offset, sample.time());
             let view = threads.view(sample.pid_tid(), moment);
-            let (sampled, thread) = (sampled_frame(&sample), self.distinct_part(view.thread));
-            let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-            words.clear();
-            words.extend::<[u64; FIXED_WORDS]>([
-                0,
-                sampled.address,
-                pair(view.process.version, view.kernel.version),
-                pair(thread.pid as u32, thread.tid as u32),
-                pair(thread.birth, thread.comm.map_or(u32::MAX, |comm| comm.0)),
-            ]);
-            words.extend(needs.attributes.iter().map(|attribute| attribute.of(&sample)));
+            let scene = Scene { sample: &sample, view, moment, sampled: sampled_frame(&sample) };
+            let damaged = |cause| block.damaged(offset, cause);
+            if !is_plain {
+                self.count_specially(scene, block.periods(offset, &sample), &mut observer, tally).map_err(damaged)?;
+                continue;
+            }
+            self.describe(scene, Branch::default(), tally).map_err(damaged)?;
             if needs.stacks {
-                observer.read_stack(&sample, view, words).map_err(|cause| block.damaged(offset, cause))?;
+                observer.read_stack(&sample, view, &mut tally.words).map_err(damaged)?;
             }
             for (event, period) in block.periods(offset, &sample) {
-                words[0] = pair(event.0.into(), sampled.mode as u32);
-                let raw_id = raw.intern(words) as usize;
-                if raw_id == row_of_raw.len() {
-                    let (attributes, frames) = words[FIXED_WORDS..].split_at(needs.attributes.len());
-                    stack.clear();
-                    stack.extend(stack::frames(frames).take(self.max_stack).map(|f| observer.locate(view, moment, f)));
-                    let location = observer.locate(view, moment, sampled);
-                    let (attributes, cost) = (attributes.into(), Cost::default());
-                    row_of_raw.push(rows.intern(&Row { event, thread, location, attributes, stack, cost }));
-                }
-                rows.add(row_of_raw[raw_id], Cost { samples: 1, period });
+                self.count(scene, event, period, &mut observer, tally);
             }
         }
         Ok(())
+    }
+
+    /// Counts a sample by its weight, by its branches, or with their history.
+    #[inline(never)]
+    fn count_specially(
+        &self,
+        scene: Scene,
+        periods: impl Iterator<Item = (EventId, u64)>,
+        observer: &mut Observer,
+        tally: &mut Tally,
+    ) -> Result<(), Malformed> {
+        let Scene { sample, view, .. } = scene;
+        if self.needs.unit == Unit::Branches {
+            *tally.branch_samples.entry(sample.event).or_default() += 1;
+            for branch in sample.tail()?.branches.iter() {
+                let scene = Scene { sampled: branch_end(view, branch.to), ..scene };
+                self.describe(scene, branch, tally)?;
+                self.count(scene, sample.event, 1, observer, tally);
+            }
+            return Ok(());
+        }
+        self.describe(scene, Branch::default(), tally)?;
+        if self.needs.branch_history {
+            // Some kernels report the slots that the CPU has not filled yet.
+            let branches = sample.tail()?.branches.iter().filter(|branch| (branch.from, branch.to) != (0, 0));
+            tally.words.extend(branches.clone().map(|branch| branch.flags.0));
+            tally.stack_start = tally.words.len();
+            let ends = branches.flat_map(|branch| [branch.to, branch.from]);
+            tally.words.extend(ends.flat_map(|end| [context::marker(owner(view, end)), end.min(context::LOWEST - 1)]));
+        }
+        if self.needs.stacks {
+            observer.read_stack(sample, view, &mut tally.words)?;
+        }
+        for (event, period) in periods {
+            let period = if self.needs.unit == Unit::Weights { weight(sample)?.access.max(1) } else { period };
+            self.count(scene, event, period, observer, tally);
+        }
+        Ok(())
+    }
+
+    /// Starts a raw sample with all that comes before its stack.
+    #[inline(always)]
+    fn describe(&self, scene: Scene, branch: Branch, tally: &mut Tally) -> Result<(), Malformed> {
+        let Scene { sample, view, moment, sampled } = scene;
+        let thread = self.distinct_part(view.thread);
+        tally.words.clear();
+        tally.words.extend::<[u64; FIXED_WORDS]>([
+            0,
+            sampled.address,
+            pair(view.process.version, view.kernel.version),
+            pair(thread.pid as u32, thread.tid as u32),
+            pair(thread.birth, thread.comm.map_or(u32::MAX, |comm| comm.0)),
+        ]);
+        for attribute in &self.needs.attributes {
+            let occasion = Occasion { sample, branch, parallelism: self.parallelism.at(moment) };
+            tally.words.push(attribute.of(&occasion, self.needs, self.line_size)?);
+        }
+        tally.stack_start = tally.words.len();
+        Ok(())
+    }
+
+    /// Counts the raw sample at hand.
+    #[inline(always)]
+    fn count(&self, scene: Scene, event: EventId, period: u64, observer: &mut Observer, tally: &mut Tally) {
+        tally.words[0] = pair(event.0.into(), scene.sampled.mode as u32);
+        let raw_id = tally.raw.intern(&tally.words) as usize;
+        if raw_id == tally.row_of_raw.len() {
+            let row = self.translate(scene, event, observer, tally);
+            tally.row_of_raw.push(row);
+        }
+        tally.rows.add(tally.row_of_raw[raw_id], Cost { samples: 1, period });
+    }
+
+    /// The number of the row of the raw sample at hand.
+    #[inline(always)]
+    fn translate(&self, scene: Scene, event: EventId, observer: &mut Observer, tally: &mut Tally) -> u32 {
+        let Scene { view, moment, sampled, .. } = scene;
+        let Tally { words, stack_start, attributes, stack, rows, .. } = tally;
+        attributes.clear();
+        attributes.extend(&words[FIXED_WORDS..*stack_start]);
+        for (attribute, value) in self.needs.attributes.iter().zip(attributes.iter_mut()) {
+            let location = match attribute {
+                Attribute::Data | Attribute::CacheLine => observer.locate_data(view, moment, *value),
+                Attribute::BranchSource => observer.locate_branch_end(view, moment, *value),
+                _ => continue,
+            };
+            *value = location.0.into();
+        }
+        let frames = stack::frames(&words[*stack_start..]).take(self.max_stack);
+        stack.clear();
+        stack.extend(frames.map(|frame| observer.locate(view, moment, frame)));
+        let (thread, location) = (self.distinct_part(view.thread), observer.locate(view, moment, sampled));
+        rows.intern(&Row { event, thread, location, attributes: attributes[..].into(), stack, cost: Cost::default() })
     }
 
     /// A thread without a name is shown by its id, so it keeps that.
@@ -133,27 +198,49 @@ impl Folder<'_> {
     }
 }
 
+#[inline]
+fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
 impl Session<'_> {
     /// Reads the whole recording, and counts its samples.
     pub fn fold(self, needs: Needs) -> Result<Profile, Error> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
         let mut header = reader.header().clone();
-        let workers = Workers::<Worker>::default();
+        let line_size = header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into();
+        let workers = Workers::<(Memory, Tally)>::default();
+        let (mut parallelism, mut thread_counts) = (Parallelism::default(), ThreadCounts::default());
         // Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
         let mut waiting = Vec::<(Moment, Arc<Block>)>::new();
         let mut settled = Moment(0);
         let summary = reader.for_each_batch(|mut batch| {
-            timeline.advance(&mut batch, waiting.first().map_or(settled, |&(floor, _)| floor))?;
+            let horizon = waiting.first().map_or(settled, |&(floor, _)| floor);
+            timeline.advance(&mut batch, horizon)?;
+            if needs.attributes.contains(&Attribute::Parallelism) {
+                parallelism.advance(&batch, horizon)?;
+            }
+            if needs.thread_counts {
+                thread_counts.read(&batch)?;
+            }
             progress(batch.stored_size());
             waiting.extend(batch.blocks.into_iter().filter(|b| b.sample_count() > 0).map(|block| (settled, block)));
             (settled, header) = (batch.settled, batch.header);
             let ready = Vec::from_iter(waiting.extract_if(.., |(_, block)| block.latest() <= settled));
-            let (timeline, locations, selection, needs) = (&timeline, &locations, &selection, &needs);
-            let folder = Folder { timeline, locations, selection, needs, max_stack };
+            let (timeline, locations, parallelism) = (&timeline, &locations, &parallelism);
+            let (selection, needs) = (&selection, &needs);
+            let folder = Folder { timeline, locations, parallelism, selection, needs, max_stack, line_size };
             let fold = |(_, block): (_, Arc<Block>)| workers.with(|worker| folder.fold(&block, worker)).err();
             ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
         })?;
-        let rows = workers.into_inner().into_par_iter().map(|worker| worker.rows).reduce(Rows::default, Rows::merge);
-        Ok(Profile::new(header, summary, timeline, locations.since(0), needs, rows))
+        let workers = workers.into_inner();
+        let mut branch_samples = HashMap::default();
+        for (&event, count) in workers.iter().flat_map(|(_, tally)| &tally.branch_samples) {
+            *branch_samples.entry(event).or_default() += count;
+        }
+        let rows = workers.into_par_iter().map(|(_, tally)| tally.rows).reduce(Rows::default, Rows::merge);
+        let mut profile = Profile::new(header, summary, timeline, locations.since(0), needs, rows);
+        (profile.thread_counts, profile.branch_samples) = (thread_counts, branch_samples);
+        Ok(profile)
     }
 }

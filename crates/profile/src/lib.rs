@@ -13,6 +13,7 @@
 //!
 //! Threads race to number locations and rows, so nothing that is shown may depend on the order of those two.
 
+mod attribute;
 mod files;
 mod fold;
 mod gaps;
@@ -22,16 +23,18 @@ mod location;
 mod names;
 mod observer;
 pub mod parallel;
+mod parallelism;
 mod profile;
 pub mod query;
 mod selection;
 mod session;
 mod stack;
 pub mod stream;
+mod thread_counts;
 mod timeline;
 
+pub use attribute::{Attribute, Needs, Unit};
 pub use files::{CodeFile, FileId, FileKind, Files, Lookup};
-pub use fold::{Attribute, Needs};
 pub use gaps::Gaps;
 pub use kernel_functions::KernelFunctions;
 pub use location::{Location, LocationId, Role};
@@ -39,4 +42,5 @@ pub use names::{Detail, Frame, Function, FunctionId, FunctionKind, Names, Place,
 pub use profile::{Cost, Profile, Row};
 pub use selection::Selection;
 pub use session::Session;
+pub use thread_counts::ThreadCounts;
 pub use timeline::{CommId, Thread, ThreadNames, Timeline};

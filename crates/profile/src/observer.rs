@@ -177,14 +177,19 @@ impl Observer<'_> {
 
     /// The location of one end of a branch, which may have crossed between the process and the kernel.
     pub fn locate_branch_end(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
-        self.locate(view, moment, RawFrame::new(address, owner(view, address), Role::Instruction))
+        self.locate(view, moment, branch_end(view, address))
     }
 }
 
+#[inline]
+pub(crate) fn branch_end(view: &View, address: u64) -> RawFrame {
+    RawFrame::new(address, owner(view, address), Role::Instruction)
+}
+
 /// Whose an address is, where no record says so.
-fn owner(view: &View, address: u64) -> CpuMode {
+pub(crate) fn owner(view: &View, address: u64) -> CpuMode {
     let is_kernel = || address >= 1 << 63 || (view.kernel.main.start != 0 && view.kernel.main.contains(address));
-    if view.process.mappings.find(address).is_none() && is_kernel() { CpuMode::Kernel } else { CpuMode::User }
+    if is_kernel() && view.process.mappings.find(address).is_none() { CpuMode::Kernel } else { CpuMode::User }
 }
 
 /// Replaces the user's callers with those that the CPU's branch records list, which need no frame pointers.

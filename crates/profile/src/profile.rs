@@ -3,12 +3,15 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use perfx_data::branch::BranchFlags;
 use perfx_data::wire::{ByteOrder, Cursor, Words};
 use perfx_data::{EventId, Header, Summary};
 
 use crate::intern::Interner;
 use crate::{
-    Attribute, CommId, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadNames, Timeline,
+    Attribute, CommId, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadCounts, ThreadNames,
+    Timeline, Unit,
 };
 
 /// What some samples add up to.
@@ -37,7 +40,7 @@ pub struct Row<'a> {
     pub thread: Thread,
     /// The sampled instruction.
     pub location: LocationId,
-    /// The values of [`Needs::attributes`].
+    /// The values of [`Needs::attributes`], and then [`Profile::branch_history`].
     pub attributes: Words<'a>,
     /// The physical frames, leaf first. Empty without [`Needs::stacks`], or for an event without call chains.
     pub stack: &'a [LocationId],
@@ -110,8 +113,14 @@ pub struct Profile {
     pub files: Files,
     /// The names of the threads.
     pub thread_names: ThreadNames,
+    /// The path of each cgroup, by its id.
+    pub cgroups: HashMap<u64, String>,
     /// What was kept apart.
     pub needs: Needs,
+    /// The totals of the threads that ended, if those were recorded.
+    pub thread_counts: ThreadCounts,
+    /// Under [`Unit::Branches`], how many samples the branches of each event came from.
+    pub branch_samples: HashMap<EventId, u64>,
     locations: Vec<Location>,
     rows: Rows,
 }
@@ -125,7 +134,9 @@ impl Profile {
         needs: Needs,
         rows: Rows,
     ) -> Self {
-        Self { header, summary, files: timeline.files, thread_names: timeline.thread_names, needs, locations, rows }
+        let Timeline { files, thread_names, cgroups, .. } = timeline;
+        let (thread_counts, branch_samples) = Default::default();
+        Self { header, summary, files, thread_names, cgroups, needs, thread_counts, branch_samples, locations, rows }
     }
 
     /// The rows, in an order that differs from run to run.
@@ -136,6 +147,24 @@ impl Profile {
     /// A row's value of an attribute, if that was kept.
     pub fn attribute(&self, row: &Row, attribute: Attribute) -> Option<u64> {
         row.attributes.get(self.needs.attributes.iter().position(|&kept| kept == attribute)?)
+    }
+
+    /// Under [`Unit::Branches`], where a row's branches start. They end at its own location.
+    #[inline]
+    pub fn branch_source(&self, row: &Row) -> Option<LocationId> {
+        let source = || self.attribute(row, Attribute::BranchSource).map(|id| LocationId(id as u32));
+        (self.needs.unit == Unit::Branches).then(source).flatten()
+    }
+
+    /// The instructions that a row counts for: the sampled one, or both ends of a branch.
+    pub fn hits(&self, row: &Row) -> impl Iterator<Item = LocationId> + use<> {
+        self.branch_source(row).into_iter().chain([row.location])
+    }
+
+    /// With [`Needs::branch_history`], the flags of the branches that a row's stack starts with, newest first.
+    pub fn branch_history<'a>(&self, row: &Row<'a>) -> impl ExactSizeIterator<Item = BranchFlags> + use<'a> {
+        let words = row.attributes;
+        (self.needs.attributes.len()..words.len()).map(move |index| BranchFlags(words.get(index).unwrap_or(0)))
     }
 
     /// Looks up every location.

@@ -9,17 +9,25 @@ use perfx_data::Sample;
 pub struct Selection {
     /// The CPUs; all if empty.
     pub cpus: Vec<RangeInclusive<u32>>,
+    /// The times, in nanoseconds; all if empty.
+    pub times: Vec<RangeInclusive<u64>>,
 }
 
 impl Selection {
     /// Whether a sample meets them.
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
-        self.admits_cpu(sample.cpu())
+        self.admits_cpu(sample.cpu()) && is_among(&self.times, sample.time())
     }
 
     #[inline]
     pub(crate) fn admits_cpu(&self, cpu: Option<u32>) -> bool {
-        self.cpus.is_empty() || cpu.is_some_and(|cpu| self.cpus.iter().any(|range| range.contains(&cpu)))
+        is_among(&self.cpus, cpu)
     }
+}
+
+/// Whether there are no ranges, or one of them holds the value.
+#[inline]
+pub(crate) fn is_among<T: PartialOrd>(ranges: &[RangeInclusive<T>], value: Option<T>) -> bool {
+    ranges.is_empty() || value.is_some_and(|value| ranges.iter().any(|range| range.contains(&value)))
 }

@@ -13,6 +13,8 @@ pub struct CallGraph {
     pub wanted: Option<bool>,
     pub order: Option<ChainOrder>,
     pub key: Option<ChainKey>,
+    /// Whether stacks start with the last branches.
+    pub history: bool,
     least_percent: Option<f64>,
     kind: Option<GraphKind>,
     limit: Option<usize>,
@@ -21,7 +23,7 @@ pub struct CallGraph {
 
 /// Each word, and what it sets.
 type Word = (&'static str, fn(&mut CallGraph));
-const WORDS: [Word; 13] = [
+const WORDS: [Word; 14] = [
     ("graph", |graph| graph.set_kind(GraphKind::Graph)),
     ("flat", |graph| graph.set_kind(GraphKind::Flat)),
     ("fractal", |graph| graph.set_kind(GraphKind::Fractal)),
@@ -32,6 +34,7 @@ const WORDS: [Word; 13] = [
     ("function", |graph| graph.key = Some(ChainKey::Function)),
     ("address", |graph| graph.key = Some(ChainKey::Address)),
     ("srcline", |graph| graph.key = Some(ChainKey::SourceLine)),
+    ("branch", |graph| graph.history = true),
     ("percent", |graph| graph.value = Some(GraphValue::Percent)),
     ("period", |graph| graph.value = Some(GraphValue::Period)),
     ("count", |graph| graph.value = Some(GraphValue::Count)),
@@ -40,7 +43,7 @@ const WORDS: [Word; 13] = [
 impl CallGraph {
     pub fn options() -> Options<Self> {
         const HELP: &str = "call trees: graph|fractal|flat|folded|none, least percent, most branches, caller|callee, \
-                            function|address|srcline, percent|period|count";
+                            function|address|srcline, branch, percent|period|count";
         Options::<Self>::new()
             .checked("-g, --call-graph [LAYOUT]", HELP, |s, words: Option<String>| {
                 s.wanted = Some(true);
@@ -70,6 +73,7 @@ impl CallGraph {
             wanted: self.wanted.or(defaults.wanted),
             order: self.order.or(defaults.order),
             key: self.key.or(defaults.key),
+            history: self.history || defaults.history,
             least_percent: self.least_percent.or(defaults.least_percent),
             kind: self.kind.or(defaults.kind),
             limit: self.limit.or(defaults.limit),

@@ -8,6 +8,7 @@ use perfx_data::{Header, SampleType};
 use perfx_profile::Selection;
 use perfx_profile::query::Filter;
 
+use super::times::Times;
 use crate::cli::{FromValue, List, Options};
 
 /// Names with commas between them. `file://PATH` stands for the lines of that file.
@@ -40,7 +41,7 @@ impl FromValue for NameList {
 }
 
 /// A number, or the first and last with `-` between them.
-struct Span(RangeInclusive<u32>);
+pub(super) struct Span(pub RangeInclusive<u32>);
 
 impl FromValue for Span {
     fn from_value(value: &OsStr) -> Result<Self> {
@@ -58,6 +59,10 @@ impl FromValue for Span {
 #[derive(Clone, Default)]
 pub struct FilterOptions {
     selection: Selection,
+    /// For each recording, or one for all.
+    times: Vec<Times>,
+    /// Those as the user wrote them.
+    pub time_text: Option<String>,
     pub filter: Filter,
 }
 
@@ -72,14 +77,40 @@ impl FilterOptions {
             .value("-C, --cpu=CPUS", "only samples from these CPUs, such as 0,2-3", |s, List(spans)| {
                 s.selection.cpus = spans.into_iter().map(|Span(span)| span).collect()
             })
+            .checked(
+                "--time=SPANS",
+                "only samples from START,STOP in seconds, or from slices such as 0%-10%,10%/5",
+                Self::set_times,
+            )
+    }
+
+    fn set_times(&mut self, text: String) -> Result<()> {
+        self.times = text.split(':').map(Times::parse).collect::<Result<_>>()?;
+        self.time_text = Some(text);
+        Ok(())
     }
 
     /// Which of a recording's samples count.
     pub fn selection(&self, header: &Header) -> Result<Selection> {
+        self.selection_among(header, 0, 1)
+    }
+
+    /// The same for one of `count` recordings, each of which may have times of its own.
+    pub fn selection_among(&self, header: &Header, index: usize, count: usize) -> Result<Selection> {
+        let times = match &self.times[..] {
+            [] => None,
+            [common] => Some(common),
+            each if each.len() == count => each.get(index),
+            each => bail!("--time has {} parts with `:` between them, for {count} recording(s)", each.len()),
+        };
+        if times.is_some() && !header.events().iter().any(|event| event.attr().sample_type.contains(SampleType::TIME)) {
+            bail!("--time needs the time of each sample, which this recording lacks; record with -T");
+        }
         let has_cpus = header.events().iter().any(|event| event.attr().sample_type.contains(SampleType::CPU));
         if !self.selection.cpus.is_empty() && !has_cpus {
             bail!("-C needs the CPU of each sample, which this recording lacks; record with --sample-cpu");
         }
-        Ok(self.selection.clone())
+        let times = times.map_or(Ok(Vec::new()), |times| times.ranges(header))?;
+        Ok(Selection { times, ..self.selection.clone() })
     }
 }

@@ -4,8 +4,10 @@ mod call_graph;
 mod code;
 mod filter;
 mod input;
+mod modes;
 mod symbols;
 mod table;
+mod times;
 
 pub use code::CodeOptions;
 pub use filter::FilterOptions;

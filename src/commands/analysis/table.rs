@@ -3,25 +3,36 @@
 use std::ffi::OsStr;
 
 use anyhow::{Context as _, Result, bail};
-use perfx_data::{CpuMode, Header};
-use perfx_profile::query::{ChainOrder, Column, Filter, Measure, Query, Table};
+use perfx_data::{Attr, CpuMode, Header};
+use perfx_profile::Unit;
+use perfx_profile::query::{ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table};
 use perfx_view::report::Style;
 
 use super::call_graph::CallGraph;
+use super::modes::{Modes, any_event, check_recorded};
 use crate::cli::{Config, FromValue, List, Options, did_you_mean};
 
-const DEFAULT_KEYS: [&str; 3] = ["comm", "dso", "symbol"];
+const DEFAULT_KEYS: &str = "comm,dso,symbol";
+const BRANCH_KEYS: &str = "comm,dso_from,symbol_from,symbol_to,cycles";
+const HISTORY_KEYS: &str =
+    "srcline,symbol,dso,callchain_branch_predicted,callchain_branch_abort,callchain_branch_cycles";
+pub const MEMORY_KEYS: &str =
+    "local_weight,mem,symbol,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat,local_p_stage_cyc";
+/// System calls and page faults, as kernels have named their entry points over the years.
+const DEFAULT_PARENT: &str = "^(__(x64|ia32|arm64|riscv)_)?sys_|^(do|exc)_page_fault";
 
 /// The value of `--sort` or `--fields`. With a `+` in front, it adds to the default.
 #[derive(Clone)]
-struct Columns {
-    columns: Vec<Column>,
+pub struct Columns {
+    pub columns: Vec<Column>,
+    /// The keys that follow another within braces.
+    joined: Vec<&'static SortKey>,
     adds: bool,
 }
 
 impl Default for Columns {
     fn default() -> Self {
-        Self { columns: Vec::new(), adds: true }
+        Self { columns: Vec::new(), joined: Vec::new(), adds: true }
     }
 }
 
@@ -35,17 +46,23 @@ impl FromValue for Columns {
                 format!("`{name}` is not a supported key{}", did_you_mean(name, names()).unwrap_or_else(all))
             })
         };
-        let names = text.trim_start_matches('+').split([',', ' ']).filter(|name| !name.is_empty());
-        let columns = names.map(column).collect::<Result<Vec<_>>>()?;
+        let (mut columns, mut joined) = (Vec::new(), Vec::new());
+        // Every other part is within braces.
+        for (index, part) in text.trim_start_matches('+').split(['{', '}']).enumerate() {
+            let names = part.split([',', ' ']).filter(|name| !name.is_empty());
+            let part = names.map(column).collect::<Result<Vec<_>>>()?;
+            joined.extend(Table::new(&part, &[]).keys().skip(1).filter(|_| index % 2 == 1));
+            columns.extend(part);
+        }
         if columns.is_empty() {
             bail!("`{text}` names no key");
         }
-        Ok(Self { columns, adds: text.starts_with('+') })
+        Ok(Self { columns, joined, adds: text.starts_with('+') })
     }
 }
 
 impl Columns {
-    fn or(&self, default: impl IntoIterator<Item = Column>) -> Vec<Column> {
+    pub fn or(&self, default: impl IntoIterator<Item = Column>) -> Vec<Column> {
         default.into_iter().filter(|_| self.adds).chain(self.columns.iter().copied()).collect()
     }
 }
@@ -53,18 +70,24 @@ impl Columns {
 /// The options that shape a table.
 #[derive(Clone, Default)]
 pub struct TableOptions {
-    sort: Columns,
+    pub sort: Columns,
     fields: Columns,
     children: Option<bool>,
-    shows_samples: bool,
+    pub shows_samples: bool,
     shows_period: bool,
     shows_modes: bool,
-    relative: bool,
+    pub relative: bool,
     percent_limit: Option<f64>,
-    separator: Option<String>,
+    pub separator: Option<String>,
     widths: Vec<usize>,
     /// The values of `-g` and `-G`, which go on top of the user's settings.
     graph: CallGraph,
+    hierarchy: bool,
+    ignore_callees: Option<Regex>,
+    /// Filled by [`Self::mode_options`].
+    pub modes: Modes,
+    /// The keys without `--sort`, in place of those that suit the recording.
+    pub default_keys: Option<String>,
 }
 
 impl TableOptions {
@@ -80,6 +103,12 @@ impl TableOptions {
             })
             .config("report.children")
             .include(CallGraph::options(), |s| &mut s.graph)
+            .value("--ignore-callees=REGEX", "count what matching functions call as their own", |s, pattern| {
+                s.ignore_callees = Some(pattern)
+            })
+            .switch("-H, --hierarchy", "nest the rows, with a level for each key or {KEY,KEY}", |s, on| {
+                s.hierarchy = on
+            })
             .switch("-n, --show-nr-samples", "add the number of samples", |s, on| s.shows_samples = on)
             .switch("--show-total-period", "add the number of events", |s, on| s.shows_period = on)
             .switch("--show-cpu-utilization", "add the shares of kernel and user space", |s, on| s.shows_modes = on)
@@ -97,6 +126,11 @@ impl TableOptions {
             .value("-w, --column-widths=WIDTHS", "the widths of the first columns", |s, List(widths)| s.widths = widths)
     }
 
+    /// The further options of `report`, which choose what is counted.
+    pub fn mode_options() -> Options<Self> {
+        Options::<Self>::new().include(Modes::options(), |s| &mut s.modes)
+    }
+
     fn set_base(&mut self, base: String) -> Result<()> {
         self.relative = match &*base.to_ascii_lowercase() {
             "relative" => true,
@@ -109,22 +143,41 @@ impl TableOptions {
     /// The query for a recording, and how to print its result.
     pub fn query(&self, header: &Header, filter: &Filter, inline: bool, config: &Config) -> Result<(Query, Style)> {
         let graph = self.graph.over(CallGraph::configured(config).context("the settings in [call-graph]")?);
-        let has_stacks = header.events().iter().any(|event| event.attr().has_stacks());
-        if graph.wanted == Some(true) && !has_stacks {
+        let named = Table::new(&self.fields.columns, &self.sort.columns);
+        let is_of_history = |measure| matches!(measure, Measure::Predicted | Measure::Aborts | Measure::Cycles);
+        let history = self.modes.history || graph.history || named.measures().any(is_of_history);
+        let unit = self.modes.unit(header, named.keys().any(|key| key.needs().unit == Unit::Branches), history)?;
+        let has_stacks = any_event(header, Attr::has_stacks);
+        if graph.wanted == Some(true) && !has_stacks && !history {
             bail!("-g needs call stacks, which this recording lacks; record with -g or --call-graph");
         }
-        let children = has_stacks && self.children != Some(false);
-        let default_order = if children { ChainOrder::Caller } else { ChainOrder::Callee };
-        let chains = (has_stacks && graph.wanted != Some(false)).then(|| graph.order.unwrap_or(default_order));
-        let filter = Filter { relative: self.relative, ..filter.clone() };
+        let searches_stacks =
+            self.modes.parent.is_some() || self.modes.parent_required || self.ignore_callees.is_some();
+        if unit == Unit::Branches && (searches_stacks || self.graph.wanted == Some(true)) {
+            bail!("branches have no call stacks; add --no-branch-stack to count samples, or --branch-history");
+        }
+        let has_stacks = has_stacks && unit != Unit::Branches;
+        // A caller has no data, weight or level of its own to show.
+        let children = has_stacks && self.children.unwrap_or(unit == Unit::Samples);
+        let default_order = if children && !self.modes.history { ChainOrder::Caller } else { ChainOrder::Callee };
+        let order = graph.order.unwrap_or(default_order);
+        let table = self.table(children, self.default_keys(unit));
         let query = Query {
-            table: self.table(children),
-            filter,
+            parent: self.parent(&table, order)?,
+            table,
+            filter: Filter { relative: self.relative, parallelism: self.modes.parallelism.clone(), ..filter.clone() },
             children,
             inline,
-            chains,
-            chain_key: graph.key.unwrap_or_default(),
+            chains: ((has_stacks || history) && graph.wanted != Some(false)).then_some(order),
+            chain_key: graph.key.unwrap_or(if self.modes.history { ChainKey::Address } else { ChainKey::Function }),
+            unit,
+            branch_history: history,
+            hierarchy: self.hierarchy,
+            sort_member: self.modes.sort_member,
+            time_quantum: self.modes.time_quantum,
+            ignore_callees: self.ignore_callees.clone(),
         };
+        check_recorded(&query, header)?;
         let style = Style {
             separator: self.separator.clone(),
             widths: self.widths.clone(),
@@ -135,9 +188,30 @@ impl TableOptions {
         Ok((query, style))
     }
 
-    fn table(&self, children: bool) -> Table {
+    fn default_keys(&self, unit: Unit) -> &str {
+        self.default_keys.as_deref().unwrap_or(match unit {
+            Unit::Branches => BRANCH_KEYS,
+            Unit::Weights => MEMORY_KEYS,
+            Unit::Samples if self.modes.history => HISTORY_KEYS,
+            Unit::Samples => DEFAULT_KEYS,
+        })
+    }
+
+    fn parent(&self, table: &Table, order: ChainOrder) -> Result<Option<Parent>> {
+        let required = self.modes.parent_required;
+        if !required && table.keys().all(|key| key.name != "parent") {
+            return Ok(None);
+        }
+        let pattern = self.modes.parent.clone().map_or_else(|| Regex::new(DEFAULT_PARENT), Ok)?;
+        Ok(Some(Parent { pattern, outermost: order == ChainOrder::Caller, required }))
+    }
+
+    fn table(&self, children: bool, default_keys: &str) -> Table {
+        let latency = self.modes.latency;
         let measures = [
-            (children, Measure::Children),
+            (latency, Measure::LatencyChildren),
+            (true, Measure::Children),
+            (latency, Measure::Latency),
             (true, Measure::Overhead),
             (self.shows_modes, Measure::Mode(CpuMode::Kernel)),
             (self.shows_modes, Measure::Mode(CpuMode::User)),
@@ -147,15 +221,16 @@ impl TableOptions {
         let chosen = |measures: &[(bool, Measure)]| {
             Vec::from_iter(measures.iter().filter(|(shown, _)| *shown).map(|&(_, measure)| Column::Measure(measure)))
         };
-        let default_keys = DEFAULT_KEYS.into_iter().filter_map(Column::named).filter(|_| self.fields.adds);
-        let mut sort = self.sort.or(default_keys);
-        if self.fields.adds && !sort.contains(&Column::Measure(Measure::Overhead)) {
-            sort.splice(..0, chosen(&measures[..2]));
+        let mut sort = self.sort.or(default_keys.split(',').filter_map(Column::named).filter(|_| self.fields.adds));
+        sort.extend(self.modes.parent.as_ref().and_then(|_| Column::named("parent")));
+        let is_share = |column: &Column| matches!(column, Column::Measure(Measure::Overhead | Measure::Latency));
+        if self.fields.adds && !sort.iter().any(is_share) {
+            sort.splice(..0, chosen(&measures[..4]));
         }
         let mut fields = self.fields.or(chosen(&measures));
         for list in [&mut sort, &mut fields] {
-            list.retain(|&column| children || column != Column::Measure(Measure::Children));
+            list.retain(|column| children || !matches!(column, Column::Measure(measure) if measure.is_inclusive()));
         }
-        Table::new(&fields, &sort)
+        Table { joined: [&self.sort.joined[..], &self.fields.joined].concat(), ..Table::new(&fields, &sort) }
     }
 }

@@ -1,9 +1,43 @@
 //! The columns of a table: what is measured, what rows are grouped by, and which of them sort the rows.
 
+use std::ops::AddAssign;
+
 use perfx_data::CpuMode;
 
-use super::{SORT_KEYS, SortKey};
-use crate::Cost;
+use super::{BranchCounts, SortKey, branch_keys, keys, memory_keys};
+use crate::{Attribute, Cost, Needs, Profile, Row};
+
+const WEIGHTS: [Attribute; 3] = [Attribute::AccessWeight, Attribute::InstructionWeight, Attribute::StageWeight];
+
+/// The sums behind the rarer columns. They are 0 unless the profile kept what they are made of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Sums {
+    /// Each period, divided among the threads that ran at the time.
+    pub latency: u64,
+    weights: [u64; 3],
+    branches: BranchCounts,
+}
+
+impl Sums {
+    pub fn new(profile: &Profile, row: &Row) -> Self {
+        let Cost { samples, period } = row.cost;
+        let mut branches = BranchCounts::default();
+        profile.branch_history(row).for_each(|flags| branches += BranchCounts::new(flags, samples));
+        Self {
+            latency: profile.attribute(row, Attribute::Parallelism).map_or(0, |threads| period / threads.max(1)),
+            weights: WEIGHTS.map(|weight| profile.attribute(row, weight).unwrap_or(0).saturating_mul(samples)),
+            branches,
+        }
+    }
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.latency = self.latency.saturating_add(other.latency);
+        self.weights = std::array::from_fn(|index| self.weights[index].saturating_add(other.weights[index]));
+        self.branches += other.branches;
+    }
+}
 
 /// What one event's samples add up to in one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,6 +48,20 @@ pub struct Stat {
     pub inclusive: Cost,
     /// The period of its own samples, by [`CpuMode`].
     pub(super) by_mode: [u64; 6],
+    own_latency: u64,
+    /// Latency and branches are inclusive; weights are of its own samples.
+    sums: Sums,
+}
+
+impl Stat {
+    pub(super) fn add_inclusive(&mut self, sums: &Sums) {
+        self.sums += Sums { weights: [0; 3], ..*sums };
+    }
+
+    pub(super) fn add_own(&mut self, sums: &Sums) {
+        self.own_latency = self.own_latency.saturating_add(sums.latency);
+        self.sums += Sums { weights: sums.weights, ..Sums::default() };
+    }
 }
 
 /// A column of numbers.
@@ -25,23 +73,57 @@ pub enum Measure {
     Children,
     /// Its own share at one privilege level.
     Mode(CpuMode),
+    /// Its own share of the time on the clock, in which a sample weighs less the more threads were running.
+    Latency,
+    /// That share with all that it calls.
+    LatencyChildren,
     /// How many samples it has.
     Samples,
     /// How many events those stand for.
     Period,
+    /// The mean of their first, second or third weight, counted from 0.
+    Weight(u8),
+    /// The share of the branches in their histories that the CPU guessed right.
+    Predicted,
+    /// How many of those aborted a transaction.
+    Aborts,
+    /// The mean cycles of the blocks between them.
+    Cycles,
 }
+
+/// A number in a table.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Reading {
+    /// A percentage.
+    Share(f64),
+    /// A whole number.
+    Count(u64),
+    /// A mean.
+    Average(f64),
+}
+
+/// What [`Measure::of`] multiplies a quotient by.
+const QUOTIENT_SCALE: u64 = 1_000_000;
 
 impl Measure {
     /// Each with its name for `--sort` and `--fields`, and its title.
-    const ALL: [(Self, &str, &str); 8] = [
+    const ALL: [(Self, &str, &str); 16] = [
         (Self::Overhead, "overhead", "Overhead"),
         (Self::Mode(CpuMode::Kernel), "overhead_sys", "sys"),
         (Self::Mode(CpuMode::User), "overhead_us", "usr"),
         (Self::Mode(CpuMode::GuestKernel), "overhead_guest_sys", "guest sys"),
         (Self::Mode(CpuMode::GuestUser), "overhead_guest_us", "guest usr"),
         (Self::Children, "overhead_children", "Children"),
+        (Self::Latency, "latency", "Latency"),
+        (Self::LatencyChildren, "latency_children", "Latency"),
         (Self::Samples, "sample", "Samples"),
         (Self::Period, "period", "Period"),
+        (Self::Weight(0), "weight1", "Weight1"),
+        (Self::Weight(1), "weight2", "Weight2"),
+        (Self::Weight(2), "weight3", "Weight3"),
+        (Self::Predicted, "callchain_branch_predicted", "Predicted"),
+        (Self::Aborts, "callchain_branch_abort", "Abort"),
+        (Self::Cycles, "callchain_branch_cycles", "Cycles"),
     ];
 
     /// The title of its column, in a table that has inclusive totals or not.
@@ -50,19 +132,57 @@ impl Measure {
         if children && self == Self::Overhead { "Self" } else { title }
     }
 
-    /// Whether it is shown as a share of the event's total period.
+    /// Whether it is shown as a percentage.
     pub fn is_share(self) -> bool {
-        !matches!(self, Self::Samples | Self::Period)
+        matches!(self.reading(&Stat::default(), 0, 0), Reading::Share(_))
     }
 
-    /// Its value in a row.
+    /// Whether it counts what a row calls too.
+    pub fn is_inclusive(self) -> bool {
+        matches!(self, Self::Children | Self::LatencyChildren)
+    }
+
+    /// What orders rows by it.
     pub fn of(self, stat: &Stat) -> u64 {
+        let Sums { latency, weights, branches } = &stat.sums;
+        let quotient = |sum: u64, count| sum.saturating_mul(QUOTIENT_SCALE).checked_div(count).unwrap_or(0);
         match self {
             Self::Overhead | Self::Period => stat.own.period,
             Self::Children => stat.inclusive.period,
             Self::Mode(mode) => stat.by_mode[mode as usize],
+            Self::Latency => stat.own_latency,
+            Self::LatencyChildren => *latency,
             Self::Samples => stat.own.samples,
+            Self::Weight(index) => quotient(weights[usize::from(index)], stat.own.samples),
+            Self::Predicted => quotient(branches.predicted, branches.predicted + branches.mispredicted),
+            Self::Aborts => branches.aborts,
+            Self::Cycles => quotient(branches.cycles, branches.taken),
         }
+    }
+
+    /// Its number in a row, where the event has these totals.
+    #[inline]
+    pub(super) fn reading(self, stat: &Stat, period: u64, latency: u64) -> Reading {
+        let value = self.of(stat);
+        let share = |total: u64| Reading::Share(if total == 0 { 0.0 } else { 100.0 * value as f64 / total as f64 });
+        match self {
+            Self::Overhead | Self::Children | Self::Mode(_) => share(period),
+            Self::Latency | Self::LatencyChildren => share(latency),
+            Self::Predicted => share(QUOTIENT_SCALE),
+            Self::Samples | Self::Period | Self::Aborts => Reading::Count(value),
+            Self::Weight(_) | Self::Cycles => Reading::Average(value as f64 / QUOTIENT_SCALE as f64),
+        }
+    }
+
+    /// Adds what a profile must keep for it, and says whether it is made of [`Sums`].
+    pub(super) fn demand(self, needs: &mut Needs) -> bool {
+        match self {
+            Self::Latency | Self::LatencyChildren => needs.add(Attribute::Parallelism),
+            Self::Weight(index) => needs.add(WEIGHTS[usize::from(index)]),
+            Self::Predicted | Self::Aborts | Self::Cycles => needs.branch_history = true,
+            Self::Overhead | Self::Children | Self::Mode(_) | Self::Samples | Self::Period => return false,
+        }
+        true
     }
 }
 
@@ -78,8 +198,10 @@ pub enum Column {
 impl Column {
     /// Every column, with its name.
     pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
-        let keys = SORT_KEYS.iter().map(|key| (key.name, Self::Key(key)));
-        keys.chain(Measure::ALL.into_iter().map(|(measure, name, _)| (name, Self::Measure(measure))))
+        let named = |key: &'static SortKey| (key.name, Self::Key(key));
+        let measures = Measure::ALL.into_iter().map(|(measure, name, _)| (name, Self::Measure(measure)));
+        let rarer_keys = [branch_keys::KEYS, memory_keys::KEYS].into_iter().flatten();
+        keys::KEYS.iter().map(named).chain(measures).chain(rarer_keys.map(named))
     }
 
     /// The column with this name, or else the first whose name starts so, in any letter case.
@@ -97,6 +219,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The same columns, in the order in which they sort the rows.
     pub order: Vec<Column>,
+    /// The keys that share a level of a hierarchy with the key before them.
+    pub joined: Vec<&'static SortKey>,
 }
 
 impl Table {
@@ -111,7 +235,14 @@ impl Table {
             }
             all
         };
-        Self { columns: union(fields, sort), order: union(sort, fields) }
+        Self { columns: union(fields, sort), order: union(sort, fields), joined: Vec::new() }
+    }
+
+    /// The measures among the columns, from the left.
+    pub fn measures(&self) -> impl Iterator<Item = Measure> {
+        self.columns
+            .iter()
+            .filter_map(|column| if let Column::Measure(measure) = column { Some(*measure) } else { None })
     }
 
     /// The keys among the columns, from the left.

@@ -1,7 +1,10 @@
 //! Which rows a table keeps.
 
+use std::ops::RangeInclusive;
+
 use super::Scope;
-use crate::{Frame, FunctionKind, Thread};
+use crate::selection::is_among;
+use crate::{Attribute, Frame, FunctionKind, Profile, Row, Thread};
 
 /// Conditions on rows. An empty list admits everything.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +23,8 @@ pub struct Filter {
     pub symbol_part: Option<String>,
     /// Leave out code that no symbol covers.
     pub named_only: bool,
+    /// How many threads were running.
+    pub parallelism: Vec<RangeInclusive<u64>>,
     /// Give shares of what is kept, in place of shares of everything.
     pub relative: bool,
 }
@@ -49,6 +54,14 @@ impl Filter {
         any_or_empty(&self.pids, |&pid| pid == thread.pid)
             && any_or_empty(&self.tids, |&tid| tid == thread.tid)
             && any_or_empty(&self.comms, |name| name == comm().as_ref())
+    }
+
+    /// Whether a row is kept, as far as its frames do not matter.
+    #[inline]
+    pub fn admits_row(&self, profile: &Profile, row: &Row) -> bool {
+        let names = &profile.thread_names;
+        self.admits_thread(row.thread, || names.text_or_id(names.best(row.thread), row.thread.tid))
+            && is_among(&self.parallelism, profile.attribute(row, Attribute::Parallelism))
     }
 
     /// Whether a function is kept.

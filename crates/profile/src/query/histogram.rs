@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::keys::Value;
 use super::paths::{NONE, Path, Paths, label_key};
 use super::tree::{CallTree, Forest, Threshold};
-use super::{ChainOrder, Column, Query, Scope, SortKey, Stat};
+use super::{BranchNote, ChainOrder, Column, Measure, Query, Reading, Scope, SortKey, Stat};
 use crate::Cost;
 
 /// One row of a [`Histogram`].
@@ -39,6 +39,7 @@ struct Cells {
 pub struct Histogram {
     events: Vec<EventId>,
     totals: Vec<Cost>,
+    latencies: Vec<u64>,
     sorted: Vec<EntryId>,
     /// By entry, then event.
     stats: Vec<Stat>,
@@ -73,7 +74,9 @@ impl Counter {
         if std::mem::replace(&mut self.entries[id].last_path, path_number) == path_number {
             return None;
         }
-        self.stats[id * self.members + path.member].inclusive += path.cost;
+        let stat = &mut self.stats[id * self.members + path.member];
+        stat.inclusive += path.cost;
+        path.sums.into_iter().for_each(|sums| stat.add_inclusive(sums));
         Some(EntryId(id as u32))
     }
 
@@ -81,6 +84,7 @@ impl Counter {
         let entry = self.count(path, path_number, path.class)?;
         let stat = &mut self.stats[entry.0 as usize * self.members + path.member];
         stat.own += path.cost;
+        path.sums.into_iter().for_each(|sums| stat.add_own(sums));
         stat.by_mode[path.mode as usize] = stat.by_mode[path.mode as usize].saturating_add(path.cost.period);
         Some(entry)
     }
@@ -105,6 +109,7 @@ impl Histogram {
             let has_tree = query.chains.is_some() && path.member == 0;
             if has_tree {
                 forest.add_path(steps.iter().map(|step| step.label), path.cost, own);
+                forest.add_notes(placed_notes(&paths, &path, query.chains, steps.len()));
             }
             for (position, step) in steps.iter().enumerate().filter(|_| query.children) {
                 if let Some(entry) = counter.count(&path, number, step.class).filter(|_| has_tree) {
@@ -116,18 +121,17 @@ impl Histogram {
                 }
             }
         }
-        let cells = cells_of(scope, query, &paths, &counter.entries);
-        let sorted = Vec::new();
-        let mut table =
-            Self { events: events.into(), totals: paths.totals, sorted, stats: counter.stats, cells, forest };
+        let cells = cells_of(scope, query, &paths, &counter);
+        let (Paths { totals, latencies, .. }, sorted) = (paths, Vec::new());
+        let mut table = Self { events: events.into(), totals, latencies, sorted, stats: counter.stats, cells, forest };
         table.sort(query, &counter.entries);
         table
     }
 
     fn sort(&mut self, query: &Query, entries: &[Entry]) {
-        use super::Measure::Children;
         // Without its inclusive total, a row that has no samples of its own would show nothing but zeros.
-        let shows_callers = query.table.columns.contains(&Column::Measure(Children));
+        let shows_callers = query.table.measures().any(Measure::is_inclusive);
+        let first = if query.sort_member < self.events.len() { query.sort_member } else { 0 };
         let is_shown = |&entry: &EntryId| shows_callers || self.stats(entry).iter().any(|stat| stat.own.samples > 0);
         let mut sorted = Vec::from_iter((0..entries.len() as u32).map(EntryId).filter(is_shown));
         let ranks = |key| self.cells.iter().find(|cells| cells.key == key).map_or(&[][..], |cells| &cells.ranks);
@@ -141,11 +145,12 @@ impl Histogram {
             let compare = |&(column, ranks): &(Column, &[u32])| match column {
                 Column::Key(_) => ranks[left].cmp(&ranks[right]),
                 Column::Measure(measure) => {
-                    let values = |entry| self.stats(entry).iter().map(move |stat| measure.of(stat));
+                    let in_turn = |entry| [&self.stats(entry)[first]].into_iter().chain(self.stats(entry));
+                    let values = |entry| in_turn(entry).map(move |stat| measure.of(stat));
                     let by_height = || entries[right].height.cmp(&entries[left].height);
                     values(b)
                         .cmp(values(a))
-                        .then_with(|| if measure == Children { by_height() } else { Ordering::Equal })
+                        .then_with(|| if measure.is_inclusive() { by_height() } else { Ordering::Equal })
                 }
             };
             order.iter().map(compare).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
@@ -174,6 +179,17 @@ impl Histogram {
         &self.stats[entry.0 as usize * self.events.len()..][..self.events.len()]
     }
 
+    /// A row's number in a column, for the event with this index.
+    #[inline]
+    pub fn reading(&self, entry: EntryId, member: usize, measure: Measure) -> Reading {
+        measure.reading(&self.stats(entry)[member], self.totals[member].period, self.latencies[member])
+    }
+
+    /// A row's values of the first few keys.
+    pub(super) fn identity(&self, entry: EntryId, keys: usize) -> Vec<u64> {
+        (0..keys).map(|key_index| self.cell(entry, key_index).0).collect()
+    }
+
     /// A row's value and text in the column of [`Table::keys`](super::Table::keys) with this index.
     #[inline]
     pub fn cell(&self, entry: EntryId, key_index: usize) -> (u64, &str) {
@@ -193,21 +209,41 @@ impl Histogram {
     }
 }
 
-fn cells_of(scope: &Scope, query: &Query, paths: &Paths, entries: &[Entry]) -> Vec<Cells> {
+/// The notes of a path's branches, each with the position among its steps of the innermost frame at the source.
+fn placed_notes(
+    paths: &Paths,
+    path: &Path,
+    order: Option<ChainOrder>,
+    steps: usize,
+) -> impl Iterator<Item = (usize, BranchNote)> {
+    let starts = path.shapes.iter().scan(0, |next, &shape| {
+        let start = *next;
+        *next += paths.shapes.get(shape).len();
+        Some(start)
+    });
+    let placed = path.notes.iter().zip(starts.skip(1).step_by(2));
+    placed.map(move |(&note, start)| (if order == Some(ChainOrder::Caller) { steps - 1 - start } else { start }, note))
+}
+
+fn cells_of(scope: &Scope, query: &Query, paths: &Paths, counter: &Counter) -> Vec<Cells> {
     let keys = Vec::from_iter(query.table.keys());
-    let is_of_sample = |key: &SortKey| matches!(key.value, Value::Sample(_));
+    let is_of_frame = |key: &SortKey| matches!(key.value, Value::Frame(_));
     let column = |(index, &key): (usize, &&'static SortKey)| {
-        let position = keys[..index].iter().filter(|other| is_of_sample(other) == is_of_sample(key)).count();
-        let value_of = |entry: &Entry| match key.value {
-            Value::Sample(_) => paths.contexts.get(entry.context)[position],
-            Value::Frame(_) => paths.classes.get(entry.class)[position],
+        let position = keys[..index].iter().filter(|other| is_of_frame(other) == is_of_frame(key)).count();
+        // The value, and what its text shows it multiplied by.
+        let cell_of = |(id, entry): (usize, &Entry)| {
+            let values =
+                if is_of_frame(key) { paths.classes.get(entry.class) } else { paths.contexts.get(entry.context) };
+            (values[position], if key.is_total { counter.stats[id * counter.members].own.samples } else { 1 })
         };
-        let mut rank_of = HashMap::from_iter(entries.iter().map(|entry| (value_of(entry), 0)));
-        let values = Vec::from_iter(rank_of.keys().copied());
-        let mut distinct: Vec<_> = values.into_par_iter().map(|value| (value, (key.text)(scope, value))).collect();
+        let cells = || counter.entries.iter().enumerate().map(cell_of);
+        let mut rank_of = HashMap::from_iter(cells().map(|cell| (cell, 0)));
+        let with_text = |(value, times): (u64, u64)| ((value, times), (key.text)(scope, value.saturating_mul(times)));
+        let mut distinct: Vec<_> = Vec::from_iter(rank_of.keys().copied()).into_par_iter().map(with_text).collect();
         distinct.par_sort_unstable_by(|a, b| if key.numeric { a.0.cmp(&b.0) } else { (&a.1, a.0).cmp(&(&b.1, b.0)) });
-        rank_of.extend(distinct.iter().map(|&(value, _)| value).zip(0..));
-        Cells { key, distinct, ranks: entries.iter().map(|entry| rank_of[&value_of(entry)]).collect() }
+        rank_of.extend(distinct.iter().map(|&(cell, _)| cell).zip(0..));
+        let distinct = distinct.into_iter().map(|((value, _), text)| (value, text)).collect();
+        Cells { key, distinct, ranks: cells().map(|cell| rank_of[&cell]).collect() }
     };
     keys.par_iter().enumerate().map(column).collect()
 }

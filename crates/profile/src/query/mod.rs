@@ -1,21 +1,33 @@
 //! Tables and call trees of a [`Profile`]. Each is a pure function of the profile, its names and a [`Query`].
 
 mod annotation;
+mod branch_keys;
+mod callers;
 mod columns;
 mod filter;
+mod hierarchy;
 mod histogram;
+mod history;
 mod keys;
+mod memory_keys;
 mod paths;
 mod tree;
 
 pub use annotation::{Annotation, Annotator, Facts, Label, Line, NoCode, PercentType, Spot, Subject, Subjects};
-pub use columns::{Column, Measure, Stat, Table};
+pub use callers::Parent;
+pub use columns::{Column, Measure, Reading, Stat, Table};
 pub use filter::Filter;
+pub use hierarchy::{Hierarchy, Level, Node};
 pub use histogram::{EntryId, Histogram};
-pub use keys::{Align, SORT_KEYS, SortKey, source_line_text};
+pub use history::{BranchCounts, BranchNote};
+pub use keys::{Align, SortKey, source_line_text};
+pub use regex::Regex;
 pub use tree::{Branch, CallTree, Threshold};
 
-use crate::{Detail, Names, Needs, Profile};
+use crate::{Attribute, Detail, Names, Needs, Profile, Unit};
+
+/// A tenth of a second.
+const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
 
 /// A profile with its names, and how they are worded.
 #[derive(Clone, Copy)]
@@ -35,6 +47,8 @@ pub struct Wording {
     pub verbose: bool,
     /// Show the paths of source files.
     pub full_source_paths: bool,
+    /// Show times to the nanosecond.
+    pub nanoseconds: bool,
 }
 
 /// Which end of a stack a call tree starts from.
@@ -73,19 +87,48 @@ pub struct Query {
     pub chains: Option<ChainOrder>,
     /// How frames are told apart in those.
     pub chain_key: ChainKey,
+    /// What to count. A key of branches insists on those.
+    pub unit: Unit,
+    /// Start each stack with the branches that led to the sample.
+    pub branch_history: bool,
+    /// Give each key a level of its own; see [`Hierarchy`].
+    pub hierarchy: bool,
+    /// Of events that stand side by side, the index of the one that sorts the rows first.
+    pub sort_member: usize,
+    /// The nanoseconds that the key `time` groups, if not a tenth of a second.
+    pub time_quantum: Option<u64>,
+    /// What the key `parent` looks for.
+    pub parent: Option<Parent>,
+    /// Count what these functions call as their own.
+    pub ignore_callees: Option<Regex>,
 }
 
 impl Query {
     /// What a profile must keep, and what must be looked up, for this query.
     pub fn demands(&self) -> (Needs, Detail) {
-        let stacks = self.children || self.chains.is_some();
-        let mut needs = Needs { stacks, threads: self.filter.needs_threads(), ..Needs::default() };
+        let searches_stacks = self.parent.is_some() || self.ignore_callees.is_some();
+        let stacks = self.children || self.chains.is_some() || searches_stacks || self.branch_history;
+        let mut needs = Needs {
+            unit: self.unit,
+            stacks,
+            branch_history: self.branch_history,
+            threads: self.filter.needs_threads(),
+            time_quantum: self.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM),
+            ..Needs::default()
+        };
         let mut detail = Detail {
-            symbols: self.chains.is_some() || self.filter.needs_symbols(),
+            symbols: self.chains.is_some() || searches_stacks || self.filter.needs_symbols(),
             lines: self.chains.is_some() && self.chain_key != ChainKey::Function,
             ..Detail::default()
         };
         self.table.keys().for_each(|key| (key.demand)(&mut needs, &mut detail));
+        self.table.measures().for_each(|measure| _ = measure.demand(&mut needs));
+        if needs.unit == Unit::Branches {
+            needs.add(Attribute::BranchSource);
+        }
+        if !self.filter.parallelism.is_empty() {
+            needs.add(Attribute::Parallelism);
+        }
         detail.symbols |= detail.lines;
         detail.inlines = self.inline && stacks && detail.symbols;
         (needs, detail)

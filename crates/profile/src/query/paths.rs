@@ -6,11 +6,14 @@
 
 use perfx_data::{CpuMode, EventId};
 
+use super::callers::Callers;
+use super::columns::Sums;
 use super::filter::Verdicts;
+use super::history::{BranchNote, History};
 use super::keys::Value;
 use super::{ChainKey, Query, Scope};
 use crate::intern::{Interner, Word};
-use crate::{Cost, Frame, LocationId, Row};
+use crate::{Cost, Frame, LocationId, Needs, Row};
 
 /// In place of a class: the filter leaves the frame out. In a memo: not computed yet.
 pub const NONE: u32 = u32::MAX;
@@ -41,6 +44,10 @@ pub struct Path<'a> {
     /// The shapes of the stack, leaf first.
     pub shapes: &'a [u32],
     pub cost: Cost,
+    /// Only if a column is made of them.
+    pub sums: Option<&'a Sums>,
+    /// As [`History::notes`].
+    pub notes: &'a [BranchNote],
 }
 
 #[derive(Default)]
@@ -52,8 +59,13 @@ pub struct Paths {
     pub labels: Vec<Frame>,
     /// By member, what its shares are shares of.
     pub totals: Vec<Cost>,
+    /// By member, what its shares of latency are shares of.
+    pub latencies: Vec<u64>,
     paths: Interner<u32>,
     costs: Vec<Cost>,
+    /// By path, like the next; each is empty unless the query has a use for it.
+    sums: Vec<Sums>,
+    notes: Vec<Vec<BranchNote>>,
 }
 
 impl Paths {
@@ -63,8 +75,14 @@ impl Paths {
             scope,
             query,
             verdicts: Verdicts::new(scope, &query.filter),
+            callers: Callers::new(scope, query),
+            has_sums: query.table.measures().any(|measure| measure.demand(&mut Needs::default())),
             keys: query.table.keys().map(|key| key.value).collect(),
-            paths: Self { totals: vec![Cost::default(); events.len()], ..Self::default() },
+            paths: Self {
+                totals: vec![Cost::default(); events.len()],
+                latencies: vec![0; events.len()],
+                ..Self::default()
+            },
             label_keys: Interner::default(),
             shape_of: if query.children || query.chains.is_some() { unset.clone() } else { Vec::new() },
             own_class_of: unset,
@@ -72,18 +90,25 @@ impl Paths {
             steps: Vec::new(),
             key: Vec::new(),
         };
-        for row in scope.profile.rows() {
-            if let Some(member) = events.iter().position(|&event| event == row.event) {
-                builder.add(member, &row);
+        let mut history = History::default();
+        for mut row in scope.profile.rows() {
+            let Some(member) = events.iter().position(|&event| event == row.event) else { continue };
+            if scope.profile.needs.branch_history {
+                history.read(scope.profile, &row);
+                row.stack = &history.stack;
             }
+            let trimmed = builder.callers.trim(row);
+            builder.add(member, &trimmed, if trimmed.stack.len() == row.stack.len() { &history.notes } else { &[] });
         }
         builder.paths
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Path<'_>> {
-        self.paths.iter().zip(&self.costs).filter_map(|(key, &cost)| {
+        self.paths.iter().zip(&self.costs).enumerate().filter_map(|(id, (key, &cost))| {
             let (&[member, mode, context, class], shapes) = key.split_first_chunk()?;
-            Some(Path { member: member as usize, mode: CpuMode::from_misc(mode as u16), context, class, shapes, cost })
+            let (member, mode) = (member as usize, CpuMode::from_misc(mode as u16));
+            let (sums, notes) = (self.sums.get(id), self.notes.get(id).map_or(&[][..], Vec::as_slice));
+            Some(Path { member, mode, context, class, shapes, cost, sums, notes })
         })
     }
 }
@@ -92,6 +117,8 @@ struct Builder<'a> {
     scope: &'a Scope<'a>,
     query: &'a Query,
     verdicts: Verdicts,
+    callers: Callers<'a>,
+    has_sums: bool,
     keys: Vec<Value>,
     paths: Paths,
     label_keys: Interner<u64>,
@@ -105,14 +132,20 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn add(&mut self, member: usize, row: &Row) {
-        let (filter, thread_names) = (&self.query.filter, &self.scope.profile.thread_names);
-        let comm = || thread_names.text_or_id(thread_names.best(row.thread), row.thread.tid);
-        let admits_thread = filter.admits_thread(row.thread, comm);
-        let class = self.own_class(row.location);
+    fn add(&mut self, member: usize, row: &Row, notes: &[BranchNote]) {
+        let (filter, profile) = (&self.query.filter, self.scope.profile);
+        let parent = self.callers.parent(row);
+        let admits_thread = filter.admits_row(profile, row) && parent.is_some();
+        let class = match profile.branch_source(row) {
+            Some(source) => self.branch_class(source, row.location),
+            None => self.own_class(row.location),
+        };
+        let sums = self.has_sums.then(|| Sums::new(profile, row));
         let admitted = admits_thread && class != NONE;
         if admitted || !filter.relative {
             self.paths.totals[member] += row.cost;
+            let latency = &mut self.paths.latencies[member];
+            *latency = latency.saturating_add(sums.map_or(0, |sums| sums.latency));
         }
         // A sample in a function that is left out still counts for its callers, unless that could exceed the total.
         if !(admitted || admits_thread && self.query.children && !filter.relative) {
@@ -120,8 +153,10 @@ impl Builder<'_> {
         }
         self.values.clear();
         for key in &self.keys {
-            if let Value::Sample(value) = key {
-                self.values.push(value(self.scope, row));
+            match key {
+                Value::Sample(value) => self.values.push(value(self.scope, row)),
+                Value::Parent => self.values.extend(parent),
+                Value::Frame(_) => {}
             }
         }
         let context = self.paths.contexts.intern(&self.values);
@@ -135,6 +170,24 @@ impl Builder<'_> {
         let id = self.paths.paths.intern(&self.key);
         self.paths.costs.resize(self.paths.paths.len(), Cost::default());
         self.paths.costs[id as usize] += row.cost;
+        if let Some(sums) = sums {
+            *slot(&mut self.paths.sums, id as usize) += sums;
+        }
+        for (index, &note) in notes.iter().enumerate() {
+            *slot(slot(&mut self.paths.notes, id as usize), index) += note;
+        }
+    }
+
+    /// The class of a branch's target. A filter keeps a branch for either of its ends, but wants both to have names.
+    fn branch_class(&mut self, source: LocationId, target: LocationId) -> u32 {
+        let names = self.scope.names;
+        if self.query.filter.named_only && !(names.place(source).is_named && names.place(target).is_named) {
+            return NONE;
+        }
+        match self.own_class(target) {
+            NONE if self.verdicts.admits(names.own_frame(source)) => self.unfiltered_class(names.own_frame(target)),
+            class => class,
+        }
     }
 
     fn own_class(&mut self, location: LocationId) -> u32 {
@@ -159,9 +212,10 @@ impl Builder<'_> {
     }
 
     fn class(&mut self, frame: Frame) -> u32 {
-        if !self.verdicts.admits(frame) {
-            return NONE;
-        }
+        if self.verdicts.admits(frame) { self.unfiltered_class(frame) } else { NONE }
+    }
+
+    fn unfiltered_class(&mut self, frame: Frame) -> u32 {
         self.values.clear();
         for key in &self.keys {
             if let Value::Frame(value) = key {
@@ -181,6 +235,12 @@ impl Builder<'_> {
         }
         label
     }
+}
+
+/// An item of a list, which grows to have it.
+fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    list.resize_with(list.len().max(index + 1), T::default);
+    &mut list[index]
 }
 
 /// What tells a frame from others in a call tree. It is the same on every run, so it can break ties.

@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::EntryId;
 use super::paths::NONE;
+use super::{BranchNote, EntryId};
 use crate::{Cost, Frame};
 
 /// The least that a branch must weigh to be part of a tree.
@@ -42,12 +42,19 @@ pub struct CallTree {
     /// The branches.
     pub branches: Vec<Branch>,
     frames: Vec<Frame>,
+    /// Beside each frame, in a branch history.
+    notes: Vec<BranchNote>,
 }
 
 impl CallTree {
     /// A branch's frames; there is at least one.
     pub fn frames(&self, branch: &Branch) -> &[Frame] {
         &self.frames[branch.frames.clone()]
+    }
+
+    /// In a branch history, what is known of the jump that one of a branch's frames is the source of.
+    pub fn note(&self, branch: &Branch, frame_index: usize) -> Option<&BranchNote> {
+        self.notes.get(branch.frames.start + frame_index).filter(|note| note.counts.taken > 0)
     }
 
     /// The whole stacks that weigh at least `least_period`, heaviest first.
@@ -87,6 +94,8 @@ pub(super) struct Forest {
     /// By path: where it ends, and the row that it was sampled in, whose walk is all of it.
     ends: Vec<(u32, u32)>,
     costs: Vec<Cost>,
+    /// Some positions in `labels`, in order, each with its note.
+    notes: Vec<(u32, BranchNote)>,
     last_start: usize,
 }
 
@@ -107,6 +116,24 @@ impl Forest {
     #[inline]
     pub fn add_caller(&mut self, position: usize, entry: EntryId) {
         self.callers[self.last_start + position] = entry.0;
+    }
+
+    /// Adds notes, each for a position of the last path.
+    pub fn add_notes(&mut self, notes: impl Iterator<Item = (usize, BranchNote)>) {
+        let first = self.notes.len();
+        self.notes.extend(notes.map(|(position, note)| ((self.last_start + position) as u32, note)));
+        self.notes[first..].sort_unstable_by_key(|&(position, _)| position);
+    }
+
+    /// Adds up the notes on the next `length` labels of some walks.
+    fn sum_notes(&self, walks: &[Walk], length: usize) -> Vec<BranchNote> {
+        let mut sums = vec![BranchNote::default(); length];
+        for walk in walks {
+            let ahead = &self.notes[self.notes.partition_point(|&(position, _)| position < walk.next)..];
+            let ahead = ahead.iter().map(|&(position, note)| ((position - walk.next) as usize, note));
+            ahead.take_while(|&(index, _)| index < length).for_each(|(index, note)| sums[index] += note);
+        }
+        sums
     }
 
     pub fn trees(&self, entries: &[EntryId], entry_count: usize, threshold: Threshold) -> Vec<CallTree> {
@@ -166,6 +193,9 @@ impl Forest {
             }
             branch.frames = tree.frames.len()..tree.frames.len() + shared.len();
             tree.frames.extend(shared.iter().map(|&label| self.frames[label as usize].0));
+            if !self.notes.is_empty() {
+                tree.notes.extend(self.sum_notes(walks, shared.len()));
+            }
             walks.iter_mut().for_each(|walk| walk.next += shared.len() as u32);
             branch.beyond = self.push_children(walks, branch.depth + 1, threshold, &mut to_visit);
             tree.branches.push(branch);

@@ -260,6 +260,9 @@ impl Timeline {
         let identity = Identity { birth: self.next_number(), comm: self.identity(task.parent_tid).comm };
         self.set_identity(task.pid, task.tid, identity);
         self.exited.remove(&task.tid);
+        if task.pid == task.tid {
+            self.thread_names.note_process(task.pid, identity.birth);
+        }
         if task.pid != task.tid || task.pid == task.parent_pid {
             return;
         }
@@ -299,6 +302,7 @@ impl Timeline {
 
     fn map_user(&mut self, mmap: &Mmap, header: &Header) {
         let file = self.files.mapped_by(mmap);
+        self.files.note_size(file, mmap);
         let kind = self.files[file].kind();
         let offset = match kind {
             FileKind::Elf => mmap.offset,
@@ -340,6 +344,7 @@ impl Timeline {
 
     fn map_kernel(&mut self, mmap: &Mmap) {
         let file = self.files.kernel_mapped_by(mmap);
+        self.files.note_size(file, mmap);
         let mapping = Mapping { offset: mmap.start, ..mapping_of(mmap, file) };
         if !Files::is_kernel_image(mmap) {
             self.change_kernel().modules.insert(mapping);

@@ -27,13 +27,45 @@ pub struct Thread {
 #[derive(Clone, Default)]
 pub struct ThreadNames {
     texts: Texts,
+    /// The names with `<N>` for each number.
+    families: Texts,
+    /// By name.
+    family_ids: Vec<u32>,
+    /// By process id, the births of the first threads of the processes that had it, in order.
+    process_births: HashMap<i32, Vec<u32>>,
     /// By id and birth.
     first_and_last: HashMap<(i32, u32), (CommId, CommId)>,
 }
 
 impl ThreadNames {
     pub(super) fn intern(&mut self, name: &[u8]) -> CommId {
-        CommId(self.texts.intern(&String::from_utf8_lossy(name)))
+        let comm = CommId(self.texts.intern(&String::from_utf8_lossy(name)));
+        if self.family_ids.len() < self.texts.len() {
+            let runs = name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            let family = Vec::from_iter(runs.map(|run| if run[0].is_ascii_digit() { b"<N>" } else { run })).concat();
+            self.family_ids.push(self.families.intern(&String::from_utf8_lossy(&family)));
+        }
+        comm
+    }
+
+    pub(super) fn note_process(&mut self, pid: i32, birth: u32) {
+        self.process_births.entry(pid).or_default().push(birth);
+    }
+
+    /// The [`Thread::birth`] of the first thread of a thread's process.
+    pub fn birth_of_process(&self, thread: Thread) -> u32 {
+        let births = self.process_births.get(&thread.pid).map_or(&[][..], Vec::as_slice);
+        births.iter().copied().rfind(|&birth| birth <= thread.birth).unwrap_or(0)
+    }
+
+    /// A number that names share if they differ only in their numbers.
+    pub fn family(&self, comm: CommId) -> u32 {
+        self.family_ids[comm.0 as usize]
+    }
+
+    /// The names of a [`Self::family`], with `<N>` for each number.
+    pub fn family_text(&self, family: u32) -> &str {
+        self.families.get(family)
     }
 
     pub(super) fn note(&mut self, tid: i32, birth: u32, comm: CommId) {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use perfx_profile::query::{Branch, CallTree, ChainKey, Scope, Threshold, source_line_text};
+use perfx_profile::query::{Branch, BranchNote, CallTree, ChainKey, Scope, Threshold, source_line_text};
 use perfx_profile::{Cost, Frame, FunctionKind};
 
 use super::Style;
@@ -88,6 +88,22 @@ pub fn frame_label<'a>(scope: &Scope<'a>, key: ChainKey, frame: Frame) -> Cow<'a
     format!("{name} {}{mark}", escape(&place)).into()
 }
 
+/// What follows a frame's label in a branch history, such as ` (predicted:97.5% cycles:4)`; empty if nothing is known.
+pub fn branch_note(note: &BranchNote) -> String {
+    let BranchNote { counts, kind, loops, turns, loop_cycles } = *note;
+    let mean = |sum: u64, count: u64| (sum + count / 2) / count.max(1);
+    let predicted = percent(counts.predicted, counts.predicted + counts.mispredicted);
+    let parts = [
+        (!kind.is_empty()).then(|| kind.to_owned()),
+        (counts.mispredicted > 0).then(|| format!("predicted:{predicted:.1}%")),
+        (counts.aborts > 0).then(|| format!("abort:{:.1}%", percent(counts.aborts, counts.taken))),
+        (counts.cycles > 0).then(|| format!("cycles:{}", mean(counts.cycles, counts.taken))),
+        (loops > 0).then(|| format!("iter:{} avg_cycles:{}", mean(turns, loops), mean(loop_cycles, turns))),
+    ];
+    let text = Vec::from_iter(parts.into_iter().flatten()).join(" ");
+    if text.is_empty() { text } else { format!(" ({text})") }
+}
+
 const MARGIN: usize = 12;
 const INDENT: &str = "          ";
 
@@ -133,6 +149,12 @@ impl<'a> Printer<'a> {
         frame_label(self.scope, self.key, frame)
     }
 
+    /// Ends a line with one of a branch's frames.
+    fn frame(&self, tree: &CallTree, branch: &Branch, index: usize, out: &mut Vec<u8>) {
+        out.text(&self.label(tree.frames(branch)[index]));
+        out.text(&tree.note(branch, index).map(branch_note).unwrap_or_default()).text("\n");
+    }
+
     fn value(&self, cost: Cost, total: u64, out: &mut Vec<u8>) {
         let share = percent(cost.period, total);
         let (color, reset) = heat_color(share, self.color);
@@ -164,20 +186,17 @@ impl<'a> Printer<'a> {
         match tree.branches.split_first() {
             // A trunk that carries the whole row needs no number.
             Some((trunk, rest)) if trunk.is_last && trunk.cost.period == period => {
-                let mut frames = tree.frames(trunk);
-                if self.key == ChainKey::Function && Some(frames[0].function.0.into()) == function {
-                    frames = &frames[1..];
-                }
-                for (index, &frame) in frames.iter().enumerate() {
-                    if index == 0 {
+                let frames = tree.frames(trunk);
+                let first =
+                    usize::from(self.key == ChainKey::Function && Some(frames[0].function.0.into()) == function);
+                for index in first..frames.len() {
+                    if index == first {
                         out.repeated(b' ', MARGIN).text("|\n");
                     }
-                    out.repeated(b' ', MARGIN)
-                        .text(if index == 0 { "---" } else { "   " })
-                        .text(&self.label(frame))
-                        .text("\n");
+                    out.repeated(b' ', MARGIN).text(if index == first { "---" } else { "   " });
+                    self.frame(tree, trunk, index, out);
                 }
-                self.branches(tree, rest, period, MARGIN + if frames.is_empty() { 0 } else { 3 }, out);
+                self.branches(tree, rest, period, MARGIN + if first == frames.len() { 0 } else { 3 }, out);
             }
             _ => self.branches(tree, &tree.branches, period, MARGIN, out),
         }
@@ -204,14 +223,14 @@ impl<'a> Printer<'a> {
             let continues = !is_last || is_fractal && level.remaining > 0;
             lines(&levels, margin, out).text(INDENT).text("\n");
             levels[depth].continues = continues;
-            for (index, &frame) in tree.frames(branch).iter().enumerate() {
+            for index in 0..tree.frames(branch).len() {
                 if index == 0 {
                     self.value(branch.cost, total, lines(&levels, margin, out).text("--"));
                     out.text("--");
                 } else {
                     lines(&levels, margin, out).text(INDENT);
                 }
-                out.text(&self.label(frame)).text("\n");
+                self.frame(tree, branch, index, out);
             }
             levels.push(Level::new(branch.beyond.period));
         }

@@ -2,18 +2,21 @@
 
 mod call_graph;
 mod stats;
-mod table;
+pub(crate) mod table;
+mod threads;
 
 use std::io::{self, Write};
 
-pub use call_graph::{GraphKind, GraphStyle, GraphValue, frame_label};
+pub use call_graph::{GraphKind, GraphStyle, GraphValue, branch_note, frame_label};
 use perfx_data::{EventId, Group, Header};
 use perfx_profile::parallel::{Workers, in_order};
-use perfx_profile::query::{Column, EntryId, Histogram, Measure, Query, Scope};
+use perfx_profile::query::{Column, Hierarchy, Histogram, Level, Measure, Node, Query, Reading, Scope};
+use perfx_profile::{Cost, Unit};
 pub use stats::stats;
 use table::Layout;
+pub use threads::thread_counts;
 
-use crate::text::{Text, escape, percent};
+use crate::text::{Text, escape};
 
 /// Rows are formatted in pieces of this many.
 const ROWS_PER_PIECE: usize = 256;
@@ -33,6 +36,8 @@ pub struct Style {
     pub percent_limit: f64,
     /// The call trees, if the query has them.
     pub graph: GraphStyle,
+    /// The times that were chosen, as the user wrote them.
+    pub time_slices: Option<String>,
 }
 
 /// The events that share a table: each recorded group, or each event, or, if `grouped` insists, all of them.
@@ -95,57 +100,87 @@ pub fn print(
     }
     for events in groups {
         if scope.profile.rows().any(|row| events.contains(&row.event)) {
-            let histogram = Histogram::new(scope, query, events);
-            print_table(scope, query, &histogram, style, out)?;
+            print_table(scope, &Hierarchy::new(scope, query, events), style, out)?;
             out.write_all(b"\n\n")?;
         }
     }
     Ok(())
 }
 
-fn print_table(
-    scope: &Scope,
-    query: &Query,
-    histogram: &Histogram,
-    style: &Style,
-    out: &mut (dyn Write + Send),
-) -> io::Result<()> {
-    let layout = Layout::new(query, histogram, style);
+/// The comments on what a table counts.
+fn preamble(scope: &Scope, query: &Query, histogram: &Histogram, style: &Style) -> Vec<u8> {
+    let (profile, mut all) = (scope.profile, Cost::default());
+    histogram.totals().iter().for_each(|&total| all += total);
+    if profile.needs.unit == Unit::Branches {
+        all.samples = histogram.events().iter().filter_map(|event| profile.branch_samples.get(event)).sum();
+    }
+    let title = events_title(&profile.header, histogram.events());
+    let slices = style.time_slices.as_ref().map(|times| format!(" (time slices: {})", escape(times)));
+    let mut text = format!("# Samples: {} of {title}{}\n", short_count(all.samples), slices.unwrap_or_default());
+    if profile.needs.unit == Unit::Weights {
+        let keys = Vec::from_iter(query.table.keys().map(|key| key.name)).join(",");
+        text += &format!("# Total weight : {}\n# Sort order   : {keys}\n#\n", all.period);
+    } else {
+        text += &format!("# Event count (approx.): {}\n#\n", all.period);
+    }
+    text.into_bytes()
+}
+
+/// The rows that reach a percentage, each followed by those below it.
+fn shown_rows(table: &Hierarchy, query: &Query, percent_limit: f64) -> Vec<Node> {
+    let is_latency = |column: &Column| matches!(column, Column::Measure(Measure::Latency | Measure::LatencyChildren));
+    let measure = match (query.table.order.first().is_some_and(is_latency), query.children) {
+        (false, false) => Measure::Overhead,
+        (false, true) => Measure::Children,
+        (true, false) => Measure::Latency,
+        (true, true) => Measure::LatencyChildren,
+    };
+    let (mut rows, mut to_visit) = (Vec::new(), Vec::from_iter(table.children(None).iter().rev()));
+    while let Some(&node) = to_visit.pop() {
+        let histogram = &table.levels()[node.depth].histogram;
+        let member = if query.sort_member < histogram.events().len() { query.sort_member } else { 0 };
+        if histogram.reading(node.entry, member, measure) >= Reading::Share(percent_limit) {
+            rows.push(node);
+            to_visit.extend(table.children(Some(node)).iter().rev());
+        }
+    }
+    rows
+}
+
+fn print_table(scope: &Scope, table: &Hierarchy, style: &Style, out: &mut (dyn Write + Send)) -> io::Result<()> {
+    let layouts = Layout::of_levels(table.levels(), style);
+    let last_depth = layouts.len() - 1;
+    let Level { query, histogram, inherited_keys, .. } = &table.levels()[last_depth];
     if !style.quiet {
-        let mut all = perfx_profile::Cost::default();
-        histogram.totals().iter().for_each(|&total| all += total);
-        let title = events_title(&scope.profile.header, histogram.events());
-        let mut text = format!("# Samples: {} of {title}\n", short_count(all.samples)).into_bytes();
-        text.format(format_args!("# Event count (approx.): {}\n#\n", all.period));
-        layout.header(&mut text);
+        let mut text = preamble(scope, query, histogram, style);
+        Layout::header(&layouts, &mut text);
         out.write_all(&text)?;
     }
+    let rows = shown_rows(table, query, style.percent_limit);
 
     let weight = if query.children { Measure::Children } else { Measure::Overhead };
-    let period = |entry: EntryId| weight.of(&histogram.stats(entry)[0]);
+    let period = |node: &Node| weight.of(&histogram.stats(node.entry)[0]);
     let total = histogram.totals()[0].period;
-    let is_shown = |&entry: &EntryId| percent(period(entry), total) >= style.percent_limit;
-    let entries = Vec::from_iter(histogram.entries().iter().copied().filter(is_shown));
-
     let least = style.graph.least_period(total);
-    let has_tree = |&entry: &EntryId| query.chains.is_some() && period(entry) >= least;
-    let with_trees = Vec::from_iter(entries.iter().copied().filter(has_tree));
-    let trees = histogram.call_trees(&with_trees, style.graph.threshold(total));
+    let has_tree = |node: &&Node| query.chains.is_some() && node.depth == last_depth && period(node) >= least;
+    let with_trees = Vec::from_iter(rows.iter().filter(has_tree));
+    let entries = Vec::from_iter(with_trees.iter().map(|node| node.entry));
+    let trees = histogram.call_trees(&entries, style.graph.threshold(total));
     let trees = foldhash::HashMap::from_iter(with_trees.into_iter().zip(trees));
-    let first_key = query.table.order.iter().find(|column| matches!(column, Column::Key(_)));
+    let first_key = query.table.order.iter().filter(|column| matches!(column, Column::Key(_))).nth(*inherited_keys);
     let symbol_key = query.table.keys().position(|key| key.name == "symbol" && Some(&Column::Key(key)) == first_key);
     let printer = call_graph::Printer::new(scope, query.chain_key, style, total);
 
     let mut pieces = Vec::new();
-    for run in entries.split_inclusive(|entry| trees.contains_key(entry)) {
+    for run in rows.split_inclusive(|node| trees.contains_key(node)) {
         pieces.extend(run.chunks(ROWS_PER_PIECE));
     }
     let format = |index: usize, text: &mut Vec<u8>| {
         text.clear();
-        for &entry in pieces[index] {
-            layout.row(entry, text);
-            if let Some(tree) = trees.get(&entry) {
-                printer.print(tree, period(entry), symbol_key.map(|key| histogram.cell(entry, key).0), text);
+        for node in pieces[index] {
+            layouts[node.depth].row(node.entry, text);
+            if let Some(tree) = trees.get(node) {
+                printer.print(tree, period(node), symbol_key.map(|key| histogram.cell(node.entry, key).0), text);
             }
         }
     };

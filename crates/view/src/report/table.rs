@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
-use perfx_profile::query::{Align, Column, EntryId, Histogram, Measure, Query};
+use perfx_profile::query::{Align, Column, EntryId, Histogram, Level, Measure, Query, Reading};
 
 use super::Style;
-use crate::text::{Text, escape, heat_color, percent};
+use crate::text::{Text, escape, heat_color};
 
 const SHARE_WIDTH: usize = 8;
 const COUNT_WIDTH: usize = 12;
+/// How much further in each level of a hierarchy stands.
+const LEVEL_INDENT: usize = 3;
 
 /// The filters that admit one name, and so make its column pointless: the key and the name.
 pub(super) fn elided(query: &Query) -> impl Iterator<Item = (&'static str, &str)> {
@@ -33,14 +35,38 @@ struct Cell {
     is_padded: bool,
 }
 
+impl Cell {
+    fn is_key(&self) -> bool {
+        matches!(self.content, Content::Key(..))
+    }
+}
+
 pub(super) struct Layout<'a> {
     cells: Vec<Cell>,
     histogram: &'a Histogram,
     style: &'a Style,
+    /// In a hierarchy, the spaces before a row, and those between its numbers and its keys.
+    indent: usize,
+    gap: usize,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(query: &Query, histogram: &'a Histogram, style: &'a Style) -> Self {
+    /// The layout of each level of a table.
+    pub fn of_levels(levels: &'a [Level], style: &'a Style) -> Vec<Self> {
+        let layout = |(depth, level): (usize, &'a Level)| {
+            let mut layout = Self::new(&level.query, &level.histogram, style);
+            if levels.len() > 1 {
+                layout.cells.retain(|cell| !matches!(cell.content, Content::Key(key, _) if key < level.inherited_keys));
+                layout.cells.sort_by_key(Cell::is_key);
+                layout.indent = LEVEL_INDENT * depth;
+                layout.gap = if style.separator.is_none() { LEVEL_INDENT * (levels.len() - 1) } else { 0 };
+            }
+            layout
+        };
+        levels.iter().enumerate().map(layout).collect()
+    }
+
+    fn new(query: &Query, histogram: &'a Histogram, style: &'a Style) -> Self {
         let shows_children = query.table.columns.contains(&Column::Measure(Measure::Children));
         let mut key_indexes = 0..;
         let mut cells = Vec::new();
@@ -48,7 +74,8 @@ impl<'a> Layout<'a> {
         for column in &query.table.columns {
             let (content, header, width) = match *column {
                 Column::Measure(measure) => {
-                    let each = if measure.is_share() { SHARE_WIDTH } else { COUNT_WIDTH };
+                    let each =
+                        if matches!(measure, Measure::Samples | Measure::Period) { COUNT_WIDTH } else { SHARE_WIDTH };
                     (Content::Measure(measure), measure.header(shows_children), each * histogram.events().len())
                 }
                 Column::Key(key) => {
@@ -71,16 +98,39 @@ impl<'a> Layout<'a> {
             cells.push(Cell { content, header, width: width.max(header.len()), is_fixed: false, is_padded });
         }
         for (cell, &width) in cells.iter_mut().zip(&style.widths).filter(|&(_, &width)| width > 0) {
-            cell.is_fixed = matches!(cell.content, Content::Key(..));
+            cell.is_fixed = cell.is_key();
             cell.width = if cell.is_fixed { width } else { (width * histogram.events().len()).max(cell.header.len()) };
         }
-        if pointless.len() < query.table.keys().count() {
+        if pointless.len() < query.table.keys().count() && !query.hierarchy {
             pointless.into_iter().rev().for_each(|index| _ = cells.remove(index));
         }
-        Self { cells, histogram, style }
+        Self { cells, histogram, style, indent: 0, gap: 0 }
     }
 
-    pub fn header(&self, out: &mut Vec<u8>) {
+    /// The titles of a table with these levels.
+    pub fn header(levels: &[Self], out: &mut Vec<u8>) {
+        let [top, _, ..] = levels else { return levels.iter().for_each(|only| only.flat_header(out)) };
+        let separator = top.style.separator.as_deref().unwrap_or("  ");
+        let mut numbers = vec![b' '; top.gap];
+        for cell in top.cells.iter().filter(|cell| !cell.is_key()) {
+            numbers.right(cell.header, cell.width).text(separator);
+        }
+        let keys = |level: &Self| Vec::from_iter(level.keys().map(|cell| cell.header.trim())).join("+");
+        let titles = Vec::from_iter(levels.iter().map(keys)).join(" / ");
+        out.text("# ").extend(&numbers);
+        out.text(&titles).text("\n");
+        if top.style.separator.is_none() {
+            let width = |level: &Self| level.indent + level.keys().map(|cell| cell.width + 2).sum::<usize>() - 2;
+            out.text("# ").repeated(b'.', numbers.len().saturating_sub(2)).text("  ");
+            out.repeated(b'.', levels.iter().map(width).fold(titles.len(), usize::max)).text("\n#\n");
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Cell> {
+        self.cells.iter().filter(|cell| cell.is_key())
+    }
+
+    fn flat_header(&self, out: &mut Vec<u8>) {
         let separator = self.style.separator.as_deref();
         for (index, cell) in self.cells.iter().enumerate() {
             out.text(if index == 0 { "# " } else { separator.unwrap_or("  ") });
@@ -99,12 +149,15 @@ impl<'a> Layout<'a> {
     }
 
     pub fn row(&self, entry: EntryId, out: &mut Vec<u8>) {
+        out.repeated(b' ', self.indent);
+        let mut gap = self.gap;
         for (index, cell) in self.cells.iter().enumerate() {
+            out.repeated(b' ', if cell.is_key() { std::mem::take(&mut gap) } else { 0 });
             out.text(self.style.separator.as_deref().map_or("  ", |separator| if index == 0 { "" } else { separator }));
             match cell.content {
                 Content::Measure(measure) => self.numbers(measure, entry, cell.width, out),
                 Content::Key(key, align) => {
-                    let text = self.safe(self.histogram.cell(entry, key).1);
+                    let text = without_separator(self.histogram.cell(entry, key).1, self.style.separator.as_deref());
                     let text = if cell.is_fixed { cut(&text, cell.width) } else { &text };
                     match align {
                         Align::Left => out.left(text, if cell.is_padded { cell.width } else { 0 }),
@@ -116,30 +169,31 @@ impl<'a> Layout<'a> {
         out.text("\n");
     }
 
-    /// A text that holds no separator and no control character.
-    fn safe<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        match (escape(text), self.style.separator.as_deref()) {
-            (text, Some(separator)) if !separator.is_empty() && text.contains(separator) => {
-                text.replace(separator, ".").into()
-            }
-            (text, _) => text,
-        }
-    }
-
     fn numbers(&self, measure: Measure, entry: EntryId, width: usize, out: &mut Vec<u8>) {
-        let (stats, start) = (self.histogram.stats(entry), out.len());
+        let (members, start) = (self.histogram.events().len(), out.len());
         let is_plain = self.style.separator.is_some();
-        let digits = if is_plain { 0 } else { (width / stats.len()).saturating_sub(1) };
-        for (stat, total) in stats.iter().zip(self.histogram.totals()) {
-            if measure.is_share() {
-                let share = percent(measure.of(stat), total.period);
-                let (color, reset) = heat_color(share, self.style.color && !is_plain);
-                out.text(color).text(" ").hundredths(share, digits.saturating_sub(1)).text("%").text(reset);
-            } else {
-                out.text(" ").number(measure.of(stat), digits, b' ');
-            }
+        let digits = if is_plain { 0 } else { (width / members).saturating_sub(1) };
+        for member in 0..members {
+            match self.histogram.reading(entry, member, measure) {
+                Reading::Share(share) => {
+                    let (color, reset) = heat_color(share, self.style.color && !is_plain);
+                    out.text(color).text(" ").hundredths(share, digits.saturating_sub(1)).text("%").text(reset)
+                }
+                Reading::Count(count) => out.text(" ").number(count, digits, b' '),
+                Reading::Average(mean) => out.format(format_args!(" {mean:digits$.1}")),
+            };
         }
         out.repeated(b' ', (start + width).saturating_sub(out.len()));
+    }
+}
+
+/// A text that holds no separator and no control character.
+pub(crate) fn without_separator<'t>(text: &'t str, separator: Option<&str>) -> Cow<'t, str> {
+    match (escape(text), separator) {
+        (text, Some(separator)) if !separator.is_empty() && text.contains(separator) => {
+            text.replace(separator, ".").into()
+        }
+        (text, _) => text,
     }
 }
 
