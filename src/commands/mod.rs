@@ -33,6 +33,7 @@ const COMMANDS: &[Entry] = &[
     // Reading a recording
     Entry::of::<report::Report>(),
     Entry::of::<annotate::Annotate>(),
+    Entry::of::<report::MemReport>(),
     Entry::of::<script::Script>(),
     Entry::of::<evlist::Evlist>(),
     // The rest

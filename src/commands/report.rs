@@ -1,15 +1,18 @@
 //! `perfx report`.
 
+mod mem;
+
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use perfx_profile::Detail;
+pub use mem::MemReport;
 use perfx_profile::query::{Scope, Wording};
+use perfx_profile::{Detail, Tasks};
 use perfx_view::report::{self, Style};
 
-use super::analysis::{FilterOptions, HeaderOptions, Input, Recording, SymbolOptions, TableOptions};
+use super::analysis::{CodeOptions, FilterOptions, HeaderOptions, Input, Recording, SymbolOptions, TableOptions};
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
 #[derive(Default)]
@@ -19,8 +22,11 @@ pub struct Report {
     symbols: SymbolOptions,
     filter: FilterOptions,
     table: TableOptions,
+    code: CodeOptions,
     grouped: Option<bool>,
     stats: bool,
+    tasks: bool,
+    mappings: bool,
     dump: bool,
     keeps_empty: bool,
     thread_counts: bool,
@@ -49,10 +55,13 @@ impl Command for Report {
             .config("report.group")
             .include(SymbolOptions::options(), |s| &mut s.symbols)
             .include(SymbolOptions::stack_options(), |s| &mut s.symbols)
+            .include(CodeOptions::options(), |s| &mut s.code)
             .include(HeaderOptions::options(), |s| &mut s.header)
             .switch("-D, --dump-raw-trace", "print the bytes and fields of every record", |s, on| s.dump = on)
             .switch("--ns", "show times to the nanosecond", |s, on| s.nanoseconds = on)
             .switch("-T, --threads", "add what each thread counted; needs `record -s`", |s, on| s.thread_counts = on)
+            .switch("--tasks", "list the threads, each below the one that started it", |s, on| s.tasks = on)
+            .switch("--mmaps", "list them with what they had mapped", |s, on| s.mappings = on)
             .switch("--stats", "count the records of each type", |s, on| s.stats = on)
             .switch("--skip-empty", "leave events without samples out of those counts (the default)", |s, on| {
                 s.keeps_empty = !on
@@ -64,18 +73,14 @@ impl Command for Report {
             })
             .switch("-q, --quiet", "leave out the comments, notes and warnings", |s, on| s.quiet = on)
             .switch("-v, --verbose", "show the paths of files and the addresses of functions", |s, on| s.verbose = on)
+            .include(unsupported(), |s| s)
             .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
             .negated(|_| ())
             .refused(&["--tui", "--gtk"], "the report is always text")
     }
 
     fn run(mut self, operands: Vec<OsString>, context: &Context) -> Result<ExitCode> {
-        context.terminal.set_quiet(self.quiet);
-        match &operands[..] {
-            [] => {}
-            [part] => self.filter.filter.symbol_part = Some(part.to_string_lossy().into_owned()),
-            _ => anyhow::bail!("`report` takes one part of a symbol's name at most; name a recording with -i"),
-        }
+        self.take_operands(&operands, context)?;
         let recording = self.input.open()?;
         let header = self.header.text(&recording);
         if self.header.only {
@@ -84,6 +89,9 @@ impl Command for Report {
         if self.dump {
             return super::script::Script::dump(recording, self.symbols, &header.unwrap_or_default(), context);
         }
+        if self.tasks || self.mappings {
+            return self.print_tasks(recording, &header.unwrap_or_default(), context);
+        }
         if self.stats {
             return self.print_stats(recording, header.unwrap_or_default(), context);
         }
@@ -91,7 +99,45 @@ impl Command for Report {
     }
 }
 
+fn unsupported() -> Options<Report> {
+    Options::new()
+        .refused(
+            &["--total-cycles"],
+            "basic blocks are not ranked; `-b -s symbol_from,srcline_from,cycles` comes close",
+        )
+        .refused(&["--stitch-lbr"], "stitching guesses at callers; record with --call-graph dwarf for deep stacks")
+        .negated(|_| ())
+        .refused(&["--switch-on=EVENT", "--switch-off=EVENT"], "choose the span with --time")
+        .ignored(&["--show-on-off-events"], "no event switches the report on or off")
+        .refused(&["--socket-filter=N"], "name the socket's CPUs with -C")
+        .refused(&["--samples=N"], "`script --time` shows the samples around a moment")
+        .refused(&["--show-ref-call-graph"], "each event shows only its own stacks")
+        .refused(&["--pretty=STYLE"], "the counts of -T have one layout")
+        .refused(&["--disable-order"], "records are always taken in time order")
+        .refused(&["--ignore-vmlinux"], "name a list of symbols with --kallsyms")
+}
+
 impl Report {
+    fn take_operands(&mut self, operands: &[OsString], context: &Context) -> Result<()> {
+        context.terminal.set_quiet(self.quiet);
+        match operands {
+            [] => {}
+            [part] => self.filter.filter.symbol_part = Some(part.to_string_lossy().into_owned()),
+            _ => anyhow::bail!("`report` takes one part of a symbol's name at most; name a recording with -i"),
+        }
+        Ok(())
+    }
+
+    fn print_tasks(&self, recording: Recording, preamble: &str, context: &Context) -> Result<ExitCode> {
+        let (tasks, summary) = Tasks::read(recording.reader, self.mappings)?;
+        let mut out = context.terminal.output()?;
+        out.write_all(preamble.as_bytes())?;
+        report::tasks(&tasks, &mut out)?;
+        out.finish()?;
+        Recording::warn(context, &summary);
+        Ok(ExitCode::SUCCESS)
+    }
+
     fn print_stats(&self, recording: Recording, preamble: String, context: &Context) -> Result<ExitCode> {
         let (progress, mut header) = (recording.progress(context), recording.reader.header().clone());
         let summary = recording.reader.for_each_batch(|batch| {

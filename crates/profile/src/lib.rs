@@ -30,6 +30,7 @@ mod selection;
 mod session;
 mod stack;
 pub mod stream;
+mod tasks;
 mod thread_counts;
 mod timeline;
 
@@ -42,5 +43,6 @@ pub use names::{Detail, Frame, Function, FunctionId, FunctionKind, Names, Place,
 pub use profile::{Cost, Profile, Row};
 pub use selection::Selection;
 pub use session::Session;
+pub use tasks::{Region, Task, Tasks};
 pub use thread_counts::ThreadCounts;
 pub use timeline::{CommId, Thread, ThreadNames, Timeline};

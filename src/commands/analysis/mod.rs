@@ -13,4 +13,4 @@ pub use code::CodeOptions;
 pub use filter::FilterOptions;
 pub use input::{HeaderOptions, Input, Recording};
 pub use symbols::SymbolOptions;
-pub use table::TableOptions;
+pub use table::{MEMORY_KEYS, TableOptions};

@@ -161,7 +161,7 @@ impl TableOptions {
         let children = has_stacks && self.children.unwrap_or(unit == Unit::Samples);
         let default_order = if children && !self.modes.history { ChainOrder::Caller } else { ChainOrder::Callee };
         let order = graph.order.unwrap_or(default_order);
-        let table = self.table(children, self.default_keys(unit));
+        let table = self.table(children, self.default_keys(unit))?;
         let query = Query {
             parent: self.parent(&table, order)?,
             table,
@@ -206,7 +206,7 @@ impl TableOptions {
         Ok(Some(Parent { pattern, outermost: order == ChainOrder::Caller, required }))
     }
 
-    fn table(&self, children: bool, default_keys: &str) -> Table {
+    fn table(&self, children: bool, default_keys: &str) -> Result<Table> {
         let latency = self.modes.latency;
         let measures = [
             (latency, Measure::LatencyChildren),
@@ -221,7 +221,8 @@ impl TableOptions {
         let chosen = |measures: &[(bool, Measure)]| {
             Vec::from_iter(measures.iter().filter(|(shown, _)| *shown).map(|&(_, measure)| Column::Measure(measure)))
         };
-        let mut sort = self.sort.or(default_keys.split(',').filter_map(Column::named).filter(|_| self.fields.adds));
+        let mut sort =
+            self.sort.or(Columns::from_value(default_keys.as_ref())?.columns.into_iter().filter(|_| self.fields.adds));
         sort.extend(self.modes.parent.as_ref().and_then(|_| Column::named("parent")));
         let is_share = |column: &Column| matches!(column, Column::Measure(Measure::Overhead | Measure::Latency));
         if self.fields.adds && !sort.iter().any(is_share) {
@@ -231,6 +232,6 @@ impl TableOptions {
         for list in [&mut sort, &mut fields] {
             list.retain(|column| children || !matches!(column, Column::Measure(measure) if measure.is_inclusive()));
         }
-        Table { joined: [&self.sort.joined[..], &self.fields.joined].concat(), ..Table::new(&fields, &sort) }
+        Ok(Table { joined: [&self.sort.joined[..], &self.fields.joined].concat(), ..Table::new(&fields, &sort) })
     }
 }

@@ -71,6 +71,20 @@ impl Mappings {
         gap
     }
 
+    /// The mappings, by address.
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        let (mut above, mut tree) = (Vec::new(), self);
+        std::iter::from_fn(move || {
+            while let Some(node) = &tree.0 {
+                above.push(node);
+                tree = &node.lower;
+            }
+            let node = above.pop()?;
+            tree = &node.higher;
+            Some(&node.mapping)
+        })
+    }
+
     /// Any one of the mappings.
     pub fn any(&self) -> Option<&Mapping> {
         self.0.as_deref().map(|node| &node.mapping)

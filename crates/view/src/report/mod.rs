@@ -1,12 +1,15 @@
 //! `report --stdio`: a table for each event, with a call tree under each row.
 
+mod accesses;
 mod call_graph;
 mod stats;
 pub(crate) mod table;
+mod tasks;
 mod threads;
 
 use std::io::{self, Write};
 
+pub use accesses::AccessList;
 pub use call_graph::{GraphKind, GraphStyle, GraphValue, branch_note, frame_label};
 use perfx_data::{EventId, Group, Header};
 use perfx_profile::parallel::{Workers, in_order};
@@ -14,6 +17,7 @@ use perfx_profile::query::{Column, Hierarchy, Histogram, Level, Measure, Node, Q
 use perfx_profile::{Cost, Unit};
 pub use stats::stats;
 use table::Layout;
+pub use tasks::tasks;
 pub use threads::thread_counts;
 
 use crate::text::{Text, escape};

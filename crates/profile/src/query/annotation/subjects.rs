@@ -78,11 +78,10 @@ impl Subjects {
         let mut hits = vec![Vec::new(); names.functions().len()];
         for row in profile.rows() {
             let Some(event) = events.iter().position(|&event| event == row.event) else { continue };
-            totals[event] += row.cost;
-            let comm = || profile.thread_names.text_or_id(profile.thread_names.best(row.thread), row.thread.tid);
-            if filter.admits_thread(row.thread, comm) {
-                let (address, cost) = (ElfAddress(names.place(row.location).address), row.cost);
-                hits[names.own_frame(row.location).function.0 as usize].push(Hit { address, event, cost });
+            profile.hits(&row).for_each(|_| totals[event] += row.cost);
+            for location in profile.hits(&row).filter(|_| filter.admits_row(profile, &row)) {
+                let (address, cost) = (ElfAddress(names.place(location).address), row.cost);
+                hits[names.own_frame(location).function.0 as usize].push(Hit { address, event, cost });
             }
         }
         let is_kept = |(function, hits): &(&Function, Vec<Hit>)| {
