@@ -3,6 +3,7 @@
 mod analysis;
 mod annotate;
 mod config;
+mod diff;
 mod evlist;
 mod help;
 mod list;
@@ -34,6 +35,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<report::Report>(),
     Entry::of::<annotate::Annotate>(),
     Entry::of::<report::MemReport>(),
+    Entry::of::<diff::Diff>(),
     Entry::of::<script::Script>(),
     Entry::of::<evlist::Evlist>(),
     // The rest

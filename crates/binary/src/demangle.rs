@@ -32,6 +32,32 @@ pub fn short_name(raw: &str) -> Cow<'_, str> {
     if suffix == "@plt" { format!("{short}{suffix}").into() } else { short }
 }
 
+/// The name that a function keeps from build to build: demangled, and without Rust's hash or the marks of clones.
+/// `name` may be mangled or not.
+pub fn stable_name(name: &str) -> Cow<'_, str> {
+    match demangle(name) {
+        Cow::Borrowed(name) => without_build_marks(name).into(),
+        Cow::Owned(name) => without_build_marks(&name).to_owned().into(),
+    }
+}
+
+fn without_build_marks(name: &str) -> &str {
+    let is_hash = |word: &str| word.len() == 16 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let shorter = |name: &'_ str| {
+        let clone = name.rfind(" [clone .").filter(|_| name.ends_with(']'));
+        let hash = name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map(|(rest, _)| rest.len());
+        // Most marks come with a number, which tells `work.part.0` from the Go function `main.part`.
+        let unnumbered = name.trim_end_matches(|digit: char| digit.is_ascii_digit()).strip_suffix('.');
+        let is_mark = |mark: &str| match unnumbered {
+            Some(_) => CLONE_MARKS.contains(&mark),
+            None => matches!(mark, "cold" | "localalias"),
+        };
+        let mark = unnumbered.unwrap_or(name).rsplit_once('.').filter(|(_, mark)| is_mark(mark));
+        clone.or(hash).or(mark.map(|(rest, _)| rest.len())).filter(|&length| length > 0)
+    };
+    std::iter::successors(Some(name), |name| Some(&name[..shorter(name)?])).last().unwrap_or(name)
+}
+
 /// Whether a user who types `name` means the symbol `raw`: by its mangled, full or short name.
 pub fn is_named(raw: &str, name: &str) -> bool {
     raw == name || could_spell(raw, name) && (short_name(raw) == name || demangle(raw) == name)
@@ -75,5 +101,27 @@ impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
         if self.0.len() > MAX_LEN { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stable_name;
+
+    #[test]
+    fn a_stable_name_has_nothing_of_one_build() {
+        let cases = [
+            ("work.constprop.0.isra.12.cold", "work"),
+            ("work.llvm.123456789", "work"),
+            ("_Z4worki.part.0.cold", "work(int)"),
+            ("work(int) [clone .cold]", "work(int)"),
+            ("_ZN3app4work17h0123456789abcdefE.llvm.42", "app::work"),
+            ("app::work::h0123456789abcdef", "app::work"),
+            ("main.part", "main.part"),
+            ("main.work.func1.2", "main.work.func1.2"),
+            ("work@plt", "work@plt"),
+            (".cold", ".cold"),
+        ];
+        cases.into_iter().for_each(|(name, stable)| assert_eq!(stable_name(name), stable, "{name}"));
     }
 }

@@ -23,11 +23,12 @@ pub struct Image {
     /// For the kernel and modules: what a sampled address has more than an ELF address.
     shift: Option<u64>,
     live_code: Option<LiveCode>,
-    lazy: Lazy,
+    lazy: Arc<Lazy>,
 }
 
+/// The parts that have been read. Images of the same file share them.
 #[derive(Default)]
-struct Lazy {
+pub(crate) struct Lazy {
     fetched_program: OnceLock<Option<Arc<ElfFile>>>,
     local_debug: OnceLock<Option<Arc<ElfFile>>>,
     fetched_debug: OnceLock<Option<Arc<ElfFile>>>,
@@ -43,8 +44,9 @@ struct Lazy {
 
 impl Image {
     pub(crate) fn of_file(locator: &Locator, path: PathBuf, file: ElfFile) -> Self {
+        let lazy = file.build_id().map(|id| locator.parts_of(&path, id)).unwrap_or_default();
         let (locator, build_id, file) = (locator.clone(), file.build_id().cloned(), Some(Arc::new(file)));
-        Self { locator, path, build_id, file, shift: None, live_code: None, lazy: Lazy::default() }
+        Self { locator, path, build_id, file, shift: None, live_code: None, lazy }
     }
 
     pub(crate) fn of_kallsyms(
@@ -55,7 +57,7 @@ impl Image {
         live_code: Option<LiveCode>,
     ) -> Self {
         let Part { functions, variables } = part.clone();
-        let lazy = Lazy { functions: functions.into(), variables: variables.into(), ..Lazy::default() };
+        let lazy = Arc::new(Lazy { functions: functions.into(), variables: variables.into(), ..Lazy::default() });
         Self { locator: locator.clone(), path, build_id: build_id.cloned(), file: None, shift: None, live_code, lazy }
     }
 

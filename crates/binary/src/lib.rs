@@ -28,7 +28,7 @@ pub use address::{ElfAddress, FileOffset};
 pub use build_id::BuildId;
 pub use cache::{BuildIdCache, CacheEntry, CacheFile};
 pub use debuginfod::{Debuginfod, Download, Progress};
-pub use demangle::{demangle, is_named, short_name};
+pub use demangle::{demangle, is_named, short_name, stable_name};
 pub use elf::{Arch, ElfError, ElfFile, Section, Segment};
 pub use file::{open_regular, path_of};
 pub use image::Image;

@@ -7,11 +7,13 @@ mod debug;
 mod inode;
 mod store;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use crate::file::{open_regular, path_of, under};
+use crate::image::Lazy;
 use crate::kernel::KernelSources;
 use crate::vdso::{VDSO, own_vdso};
 use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Image, Missing, Reason};
@@ -94,17 +96,29 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// Finds images. Clones share their settings, and what has been read of the kernel.
+/// Finds images. Clones share their settings, and what has been read of the kernel and of each file.
 #[derive(Clone)]
 pub struct Locator {
     pub(crate) settings: Arc<Settings>,
     pub(crate) kernel: Arc<KernelSources>,
+    opened: Arc<Mutex<Opened>>,
 }
+
+type Opened = BTreeMap<(PathBuf, BuildId), Weak<Lazy>>;
 
 impl Locator {
     /// Touches no file yet.
     pub fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), kernel: Arc::default() }
+        Self { settings: Arc::new(settings), kernel: Arc::default(), opened: Arc::default() }
+    }
+
+    /// What has been read of one build at one path, if another image of it is still open.
+    pub(crate) fn parts_of(&self, path: &Path, build_id: &BuildId) -> Arc<Lazy> {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = opened.entry((path.into(), build_id.clone())).or_default();
+        let parts = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&parts);
+        parts
     }
 
     /// What it was made with.

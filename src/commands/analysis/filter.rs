@@ -12,7 +12,7 @@ use super::times::Times;
 use crate::cli::{FromValue, List, Options};
 
 /// Names with commas between them. `file://PATH` stands for the lines of that file.
-struct NameList(Vec<String>);
+pub struct NameList(pub Vec<String>);
 
 impl FromValue for NameList {
     fn from_value(value: &OsStr) -> Result<Self> {

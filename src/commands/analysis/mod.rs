@@ -10,7 +10,7 @@ mod table;
 mod times;
 
 pub use code::CodeOptions;
-pub use filter::FilterOptions;
+pub use filter::{FilterOptions, NameList};
 pub use input::{HeaderOptions, Input, Recording};
 pub use symbols::SymbolOptions;
 pub use table::{MEMORY_KEYS, TableOptions};

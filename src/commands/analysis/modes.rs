@@ -22,7 +22,7 @@ impl FromValue for Regex {
 /// The options that choose what a table counts.
 #[derive(Clone, Default)]
 pub struct Modes {
-    branches: Option<bool>,
+    pub branches: Option<bool>,
     pub history: bool,
     pub memory: bool,
     pub latency: bool,

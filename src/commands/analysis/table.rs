@@ -76,7 +76,7 @@ pub struct TableOptions {
     pub shows_samples: bool,
     shows_period: bool,
     shows_modes: bool,
-    pub relative: bool,
+    relative: bool,
     percent_limit: Option<f64>,
     pub separator: Option<String>,
     widths: Vec<usize>,
@@ -116,6 +116,13 @@ impl TableOptions {
                 s.percent_limit = Some(limit)
             })
             .config("report.percent-limit")
+            .include(Self::base_and_separator_options(), |s| s)
+            .value("-w, --column-widths=WIDTHS", "the widths of the first columns", |s, List(widths)| s.widths = widths)
+    }
+
+    /// Those of them that `diff` has too.
+    pub fn base_and_separator_options() -> Options<Self> {
+        Options::<Self>::new()
             .checked(
                 "--percentage=BASE",
                 "shares of everything (absolute) or of what filters keep (relative)",
@@ -123,7 +130,13 @@ impl TableOptions {
             )
             .config("hist.percentage")
             .value("-t, --field-separator=TEXT", "part the columns with this", |s, text| s.separator = Some(text))
-            .value("-w, --column-widths=WIDTHS", "the widths of the first columns", |s, List(widths)| s.widths = widths)
+    }
+
+    /// The settings for a table of samples, with these default keys and without callers.
+    pub fn flat(default_keys: &str) -> Self {
+        let mut flat = Self { children: Some(false), default_keys: Some(default_keys.into()), ..Self::default() };
+        (flat.graph.wanted, flat.modes.branches) = (Some(false), Some(false));
+        flat
     }
 
     /// The further options of `report`, which choose what is counted.

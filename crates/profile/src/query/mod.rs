@@ -4,23 +4,28 @@ mod annotation;
 mod branch_keys;
 mod callers;
 mod columns;
+mod comparison;
 mod filter;
 mod hierarchy;
 mod histogram;
 mod history;
 mod keys;
 mod memory_keys;
+mod noise;
+mod pairing;
 mod paths;
 mod tree;
 
 pub use annotation::{Annotation, Annotator, Facts, Label, Line, NoCode, PercentType, Spot, Subject, Subjects};
 pub use callers::Parent;
 pub use columns::{Column, Measure, Reading, Stat, Table};
+pub use comparison::{Change, Comparison, Computation, DiffQuery, Difference, PairedRow, same_event};
 pub use filter::Filter;
 pub use hierarchy::{Hierarchy, Level, Node};
 pub use histogram::{EntryId, Histogram};
 pub use history::{BranchCounts, BranchNote};
 pub use keys::{Align, SortKey, source_line_text};
+pub use pairing::Pairing;
 pub use regex::Regex;
 pub use tree::{Branch, CallTree, Threshold};
 

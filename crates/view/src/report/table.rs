@@ -13,7 +13,7 @@ const COUNT_WIDTH: usize = 12;
 const LEVEL_INDENT: usize = 3;
 
 /// The filters that admit one name, and so make its column pointless: the key and the name.
-pub(super) fn elided(query: &Query) -> impl Iterator<Item = (&'static str, &str)> {
+pub(crate) fn elided(query: &Query) -> impl Iterator<Item = (&'static str, &str)> {
     let filter = &query.filter;
     let lists = [("comm", &filter.comms), ("dso", &filter.files), ("symbol", &filter.symbols)];
     lists.into_iter().filter(|(_, names)| names.len() == 1).map(|(key, names)| (key, names[0].as_str()))
