@@ -1,13 +1,15 @@
 //! `perfx annotate`.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use perfx_data::EventId;
-use perfx_profile::query::{NoCode, Scope, Subject, Subjects, Wording};
-use perfx_profile::{Detail, Needs};
+use perfx_profile::query::{Filter, NoCode, Scope, Subject, Subjects, Wording};
+use perfx_profile::{CodeFile, Detail, Function, FunctionKind, Needs};
 use perfx_view::annotate::{self, Figure, Form, Style};
 use perfx_view::report::event_groups;
 use perfx_view::source::Sources;
@@ -93,10 +95,9 @@ impl Command for Annotate {
         let recording = self.input.open()?;
         let progress = recording.progress(context);
         let advance = |bytes| progress.advance(bytes);
-        let detail = Detail { symbols: true, mangled: !self.symbols.demangle, ..Detail::default() };
-        // Asking for lines makes the kernel's own file worth looking for, which has its code too.
+        let detail = Detail { symbols: true, code_only: true, mangled: !self.symbols.demangle, ..Detail::default() };
         let locator = self.symbols.locator(context, self.input.force);
-        let mut session = recording.into_session(locator, Detail { lines: true, ..detail });
+        let mut session = recording.into_session(locator, detail);
         (session.selection, session.progress) = (self.filter.selection(session.header())?, &advance);
         let profile = session.fold(Needs::default())?;
         let names = profile.resolve(detail);
@@ -164,36 +165,20 @@ impl Annotate {
         match chosen.iter().any(|(_, subjects)| !subjects.is_empty()) {
             true => Ok(chosen),
             false if any_matched => bail!("no function to show reaches --percent-limit={}", self.percent_limit),
-            false => Err(self.why_nothing(scope)),
+            false => bail!(self.why_nothing(scope)),
         }
     }
 
-    fn why_nothing(&self, scope: &Scope) -> anyhow::Error {
-        let (files, functions) = (&scope.profile.files, scope.names.functions());
-        let hit_files = std::collections::BTreeSet::from_iter(functions.iter().map(|function| function.file));
-        let mut hit_files = hit_files.into_iter().map(|file| &files[file]);
+    fn why_nothing(&self, scope: &Scope) -> String {
         let wanted_files = self.filter.filter.files.join(", ");
         match &self.name {
-            _ if scope.profile.rows().len() == 0 => anyhow!("the recording has no samples to show"),
+            _ if scope.profile.rows().len() == 0 => "the recording has no samples to show".into(),
             None => {
-                let hint = did_you_mean(&wanted_files, hit_files.map(|file| file.name())).unwrap_or_default();
-                anyhow!("no sample is in {wanted_files}{hint}")
+                let names = sampled_files(scope, |_| true).into_iter().map(CodeFile::name);
+                format!("no sample is in {wanted_files}{}", did_you_mean(&wanted_files, names).unwrap_or_default())
             }
-            Some(name) if !wanted_files.is_empty() => anyhow!("no sample is in a function `{name}` of {wanted_files}"),
-            Some(name) => {
-                let has_it = |image: &perfx_binary::Image| !image.functions_named(name).is_empty();
-                if let Some(file) = hit_files.find(|file| file.image().is_some_and(has_it)) {
-                    return anyhow!(
-                        "`{name}` is in {}, but no sample is in it; `report` lists those that have some",
-                        file.path()
-                    );
-                }
-                let hint = did_you_mean(name, functions.iter().map(|function| &*function.name)).unwrap_or_default();
-                let gaps = scope.profile.gaps(scope.names).notes(files, &scope.profile.header);
-                let remedy = "; `report` lists those that have some, and inlined code counts for its caller";
-                let hint = [hint, String::from_iter(gaps.iter().map(|gap| format!("; {gap}")))].concat();
-                anyhow!("no sample is in a function `{name}`{}", if hint.is_empty() { remedy } else { &hint })
-            }
+            Some(name) if wanted_files.is_empty() => why_not_found(scope, name, &self.filter.filter),
+            Some(name) => format!("in {wanted_files}, {}", why_not_found(scope, name, &self.filter.filter)),
         }
     }
 
@@ -227,7 +212,7 @@ impl Annotate {
 
     /// Says what was skipped, and fails if that is all, or something that was asked for by name.
     fn conclude(&self, Outcome { shown, mut skipped }: Outcome, context: &Context) -> Result<()> {
-        skipped.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
+        skipped.sort_by_key(|&(_, samples)| Reverse(samples));
         let Some(((reason, _), others)) = skipped.split_first() else { return Ok(()) };
         if self.verbose {
             others.iter().for_each(|(reason, _)| context.terminal.note(reason));
@@ -244,6 +229,35 @@ impl Annotate {
             .note(format_args!("skipped {:.1}% of the samples: {reason}{more}", percent(lost, lost + shown)));
         Ok(())
     }
+}
+
+/// The files that have samples in a function that `counts`, those with the most first.
+fn sampled_files<'a>(scope: &Scope<'a>, counts: impl Fn(&Function) -> bool) -> Vec<&'a CodeFile> {
+    let mut samples = BTreeMap::new();
+    for row in scope.profile.rows() {
+        let function = scope.names.function(scope.names.own_frame(row.location).function);
+        if counts(function) {
+            *samples.entry(function.file).or_insert(0) += row.cost.samples;
+        }
+    }
+    let mut files = Vec::from_iter(samples);
+    files.sort_by_key(|&(_, samples)| Reverse(samples));
+    files.into_iter().map(|(file, _)| &*scope.profile.files[file]).collect()
+}
+
+fn why_not_found(scope: &Scope, name: &str, filter: &Filter) -> String {
+    let is_admitted = |function: &Function| filter.admits_function(function, &scope.profile.files);
+    let has_it = |file: &&CodeFile| file.image().is_some_and(|image| !image.functions_named(name).is_empty());
+    if let Some(file) = sampled_files(scope, is_admitted).into_iter().find(has_it) {
+        return format!("`{name}` of {} has no samples; `report` lists the functions that have some", file.name());
+    }
+    let names = scope.names.functions().iter().filter(|function| is_admitted(function)).map(|function| &*function.name);
+    let hint = did_you_mean(name, names).unwrap_or_else(|| {
+        let nameless = sampled_files(scope, |function| function.kind != FunctionKind::Symbol && is_admitted(function));
+        let gap = nameless.first().map(|file| format!(", and some code has no names here: {}", file.why_unnamed()));
+        format!("; inlined code counts for its caller{}", gap.unwrap_or_default())
+    });
+    format!("no sampled function is called `{name}`{hint}")
 }
 
 fn batches(subjects: &[Subject]) -> impl Iterator<Item = &[Subject]> {

@@ -1,5 +1,6 @@
 //! Tests that run the program, with a module for each topic.
 
+mod annotate;
 mod command_line;
 mod report;
 mod run;

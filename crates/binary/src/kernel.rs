@@ -37,6 +37,8 @@ pub struct WantedKernel<'a> {
     pub recorded_here: bool,
     /// Whether lines, types or code will be asked for, which are worth downloading a vmlinux.
     pub needs_vmlinux: bool,
+    /// Whether names are of no use without the code, so that a mere list of them is not worth reading.
+    pub needs_code: bool,
 }
 
 /// What a recording says of a module.
@@ -88,11 +90,19 @@ impl Locator {
             let image = is_right.then(|| self.vmlinux_image(file, wanted)).flatten();
             return image.ok_or_else(|| Reason::WrongKernelFile.at(path));
         }
+        let is_placed = wanted.reference.is_some_and(|(_, address)| address != 0);
+        if wanted.needs_code && self.kcore().is_none() {
+            let file = wanted.build_id.filter(|_| is_placed).and_then(|id| {
+                self.local_vmlinux(id, wanted.release).or_else(|| self.fetch_debug_file(id, Path::new(KERNEL)))
+            });
+            return file
+                .and_then(|file| self.vmlinux_image(file, wanted))
+                .ok_or_else(|| Reason::NoKernelCode.at(KERNEL));
+        }
         if let Some((list, path)) = self.named_kallsyms().zip(self.settings.kallsyms.as_ref()) {
             let image = self.kallsyms_image(list?, wanted);
             return image.ok_or_else(|| Reason::WrongKernelFile.at(path));
         }
-        let is_placed = wanted.reference.is_some_and(|(_, address)| address != 0);
         if !is_placed {
             let is_known = wanted.build_id.map_or(wanted.recorded_here, |id| self.is_running(id));
             return Err(if is_known { Reason::UnknownKernelAddress } else { Reason::OtherKernel }.at(KERNEL));
@@ -136,6 +146,9 @@ impl Locator {
             // A list from another boot may describe another build of the module.
             (is_proven || start == module.start).then(|| image.shifted(start, module.start))
         };
+        if kernel.needs_code && self.kcore().is_none() {
+            return None;
+        }
         if let Some(list) = self.named_kallsyms() {
             return image(list.ok()?, false, false);
         }

@@ -38,6 +38,8 @@ pub enum Reason {
     OtherVdso,
     #[error("the recorded kernel is not the running one; name its symbols with --vmlinux or --kallsyms")]
     OtherKernel,
+    #[error("the kernel's code is not at hand; name it with --vmlinux, or be root where it runs, to read /proc/kcore")]
+    NoKernelCode,
     #[error("is not the recorded kernel; give --vmlinux or --kallsyms the file of the kernel that ran")]
     WrongKernelFile,
     #[error("kernel addresses are hidden; run as root, or set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1")]

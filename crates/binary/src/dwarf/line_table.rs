@@ -8,7 +8,7 @@ use std::ops::Range;
 use gimli::{Endianity, Reader as _, constants};
 
 use super::Reader;
-use super::range_map::RangeMap;
+use super::range_map::{Query, RangeMap};
 use crate::live_code::LiveCode;
 
 const ROWS_PER_CHECKPOINT: u32 = 32;
@@ -75,18 +75,39 @@ impl LineTable {
         self.sequences.iter().map(|(range, _)| range.clone())
     }
 
-    /// The last row at or before an address.
-    pub(super) fn row_at(&self, program: &Program<'_>, address: u64) -> Option<Row> {
+    /// The last row at or before each address that has one, with its query's index. Addresses are ascending.
+    pub(super) fn rows_at(&self, program: &Program<'_>, mut queries: &[Query]) -> Vec<(usize, Row)> {
+        let mut rows = Vec::with_capacity(queries.len());
+        while !queries.is_empty() {
+            let Some((start, count)) = self.checkpoint_for(queries) else {
+                queries = &queries[1..];
+                continue;
+            };
+            let (mut waiting, mut found) = (queries[..count].iter().peekable(), start.row);
+            program.run(Row { discriminator: 0, ..found }, start.resume, |row, _, _| {
+                while let Some(query) = waiting.next_if(|query| query.address < row.address) {
+                    rows.push((query.index, found));
+                }
+                found = *row;
+                waiting.peek().is_some()
+            });
+            rows.extend(waiting.map(|query| (query.index, found)));
+            queries = &queries[count..];
+        }
+        rows
+    }
+
+    /// Where to resume for the first query, and how many of the queries one run from there answers.
+    fn checkpoint_for(&self, queries: &[Query]) -> Option<(&Checkpoint, usize)> {
+        let address = queries.first()?.address;
         let (first, end) = self.sequences.get(address)?;
         let sequence = &self.checkpoints[first..end];
-        let start = sequence[..sequence.partition_point(|point| point.row.address <= address)].last()?;
-        let mut found = start.row;
-        program.run(Row { discriminator: 0, ..found }, start.resume, |row, _, _| {
-            let reached = row.address <= address;
-            found = if reached { *row } else { found };
-            reached
-        });
-        Some(found)
+        let (before, after) = sequence.split_at(sequence.partition_point(|point| point.row.address <= address));
+        let is_near = |query: &&Query| match after.first() {
+            Some(next) if query.address >= next.row.address => false,
+            _ => self.sequences.get(query.address) == Some((first, end)),
+        };
+        Some((before.last()?, 1 + queries[1..].iter().take_while(is_near).count()))
     }
 }
 

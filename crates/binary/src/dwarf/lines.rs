@@ -93,9 +93,7 @@ impl<'a> Files<'a> {
     }
 
     fn locate(mut self, queries: &[Query]) -> LinePart {
-        let rows: Vec<_> = self.with_table(|table, program| {
-            queries.iter().filter_map(|query| Some((query.index, table.row_at(program, query.address)?))).collect()
-        });
+        let rows = self.with_table(|table, program| table.rows_at(program, queries));
         let locations = rows.into_iter().filter_map(|(index, row)| {
             let file = self.id(row.file)?;
             Some((index, Location { file, line: row.line, column: row.column, discriminator: row.discriminator }))

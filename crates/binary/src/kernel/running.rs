@@ -48,7 +48,7 @@ impl Locator {
     }
 
     /// `/proc/kcore` cannot be mapped, so its headers are read apart from its content.
-    fn kcore(&self) -> Option<(File, ElfFile)> {
+    pub(super) fn kcore(&self) -> Option<(File, ElfFile)> {
         let file = open_regular(&self.settings.system_root.join("proc/kcore")).ok()?;
         let mut headers = Vec::new();
         (&file).take(KCORE_HEADERS).read_to_end(&mut headers).ok()?;

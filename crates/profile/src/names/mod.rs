@@ -29,6 +29,8 @@ pub struct Detail {
     pub inlines: bool,
     /// Leave names as the linker has them.
     pub mangled: bool,
+    /// Name the kernel only if its code can be had too. Its names alone take longer than most recordings.
+    pub code_only: bool,
 }
 
 /// The number of a [`Function`].

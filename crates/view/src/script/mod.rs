@@ -197,7 +197,7 @@ impl Printer {
                 records: records.clone(),
                 every_record: *dump,
             },
-            Detail { symbols, lines, inlines: *inline && stacks && symbols, mangled: false },
+            Detail { symbols, lines, inlines: *inline && stacks && symbols, ..Detail::default() },
         )
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use perfx_binary::instructions::{Code, Disassembler, Listing};
-use perfx_binary::{ElfAddress, Image, JitCode, JitFunction};
+use perfx_binary::{ElfAddress, Image, JitCode, JitFunction, Reason};
 
 use super::Subject;
 use crate::{CodeFile, FileKind, Function, FunctionKind};
@@ -30,9 +30,7 @@ impl NoCode {
 
     fn of(file: &CodeFile) -> Self {
         let why = match (file.kind(), file.image()) {
-            (FileKind::Kernel, _) => {
-                "the kernel's code is not at hand; name its vmlinux with -k, or be root where it runs, to read /proc/kcore"
-            }
+            (FileKind::Kernel, Some(_)) => return Self::new(file, Reason::NoKernelCode),
             (FileKind::Module, _) => "the kernel module's code is not at hand; name the root of its files with --symfs",
             (FileKind::KernelSymbol(..), _) => "the kernel generated this code, and a recording holds no copy of it",
             (FileKind::JitMap, _) => "a map of generated code has no instructions; have the runtime write a jitdump",
