@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use crate::attribute::{Occasion, weight};
 use crate::intern::Interner;
+use crate::leaves::Leaves;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
@@ -42,6 +43,8 @@ struct Tally {
 }
 
 const FIXED_WORDS: usize = 5;
+/// Where the words start that are not about the event and the sampled address.
+const SURROUNDINGS: usize = 2;
 
 /// A sample in its surroundings.
 #[derive(Clone, Copy)]
@@ -51,6 +54,14 @@ struct Scene<'a> {
     moment: Moment,
     /// The instruction that it counts for.
     sampled: RawFrame,
+}
+
+impl<'a> Scene<'a> {
+    #[inline(always)]
+    fn new(block: &Block, offset: u32, sample: &'a Sample<'a>, threads: &'a mut Threads) -> Self {
+        let moment = block.moment(offset, sample.time());
+        Self { sample, view: threads.view(sample.pid_tid(), moment), moment, sampled: sampled_frame(sample) }
+    }
 }
 
 struct Folder<'a> {
@@ -64,7 +75,10 @@ struct Folder<'a> {
 }
 
 impl Folder<'_> {
-    fn fold(&self, block: &Block, (memory, tally): &mut (Memory, Tally)) -> Result<(), Error> {
+    fn fold(&self, block: &Block, (memory, tally, leaves): &mut (Memory, Tally, Leaves)) -> Result<(), Error> {
+        if leaves.size() > LARGEST_RAW_TABLE {
+            std::mem::take(leaves).settle(&mut tally.rows);
+        }
         if tally.raw.size() > LARGEST_RAW_TABLE {
             tally.raw.clear();
             tally.row_of_raw.clear();
@@ -75,23 +89,43 @@ impl Folder<'_> {
         let is_plain = needs.unit == Unit::Samples && !needs.branch_history;
         for (offset, record) in block.records() {
             let Some(sample) = block.sample(record).filter(|sample| self.selection.admits(sample)) else { continue };
-            let moment = block.moment(offset, sample.time());
-            let view = threads.view(sample.pid_tid(), moment);
-            let scene = Scene { sample: &sample, view, moment, sampled: sampled_frame(&sample) };
+            let scene = Scene::new(block, offset, &sample, &mut threads);
             let damaged = |cause| block.damaged(offset, cause);
             if !is_plain {
                 self.count_specially(scene, block.periods(offset, &sample), &mut observer, tally).map_err(damaged)?;
                 continue;
             }
             self.describe(scene, Branch::default(), tally).map_err(damaged)?;
-            if needs.stacks {
-                observer.read_stack(&sample, view, &mut tally.words).map_err(damaged)?;
-            }
-            for (event, period) in block.periods(offset, &sample) {
-                self.count(scene, event, period, &mut observer, tally);
+            if needs.stacks && sample.attr.has_stacks() {
+                observer.read_stack(&sample, scene.view, &mut tally.words).map_err(damaged)?;
+                block
+                    .periods(offset, &sample)
+                    .for_each(|(event, period)| self.count(scene, event, period, &mut observer, tally));
+            } else {
+                let (surroundings, at) = (&tally.words[SURROUNDINGS..], (scene.sampled.address, scene.sampled.mode));
+                block
+                    .periods(offset, &sample)
+                    .for_each(|(event, period)| leaves.note(surroundings, at, event, period, offset));
             }
         }
-        Ok(())
+        leaves.count(|offset, event| self.row_of_leaf(block, offset, event, &mut threads, &mut observer, tally))
+    }
+
+    /// The number of the row of a sample without a stack.
+    #[inline(never)]
+    fn row_of_leaf(
+        &self,
+        block: &Block,
+        offset: u32,
+        event: EventId,
+        threads: &mut Threads,
+        observer: &mut Observer,
+        tally: &mut Tally,
+    ) -> Result<Option<u32>, Error> {
+        let Some(sample) = block.record_at(offset).and_then(|record| block.sample(record)) else { return Ok(None) };
+        let scene = Scene::new(block, offset, &sample, threads);
+        self.describe(scene, Branch::default(), tally).map_err(|cause| block.damaged(offset, cause))?;
+        Ok(Some(self.translate(scene, event, observer, tally)))
     }
 
     /// Counts a sample by its weight, by its branches, or with their history.
@@ -209,7 +243,7 @@ impl Session<'_> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
         let mut header = reader.header().clone();
         let line_size = header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into();
-        let workers = Workers::<(Memory, Tally)>::default();
+        let workers = Workers::<(Memory, Tally, Leaves)>::default();
         let (mut parallelism, mut thread_counts) = (Parallelism::default(), ThreadCounts::default());
         // Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
         let mut waiting = Vec::<(Moment, Arc<Block>)>::new();
@@ -235,10 +269,14 @@ impl Session<'_> {
         })?;
         let workers = workers.into_inner();
         let mut branch_samples = HashMap::default();
-        for (&event, count) in workers.iter().flat_map(|(_, tally)| &tally.branch_samples) {
+        for (&event, count) in workers.iter().flat_map(|(_, tally, _)| &tally.branch_samples) {
             *branch_samples.entry(event).or_default() += count;
         }
-        let rows = workers.into_par_iter().map(|(_, tally)| tally.rows).reduce(Rows::default, Rows::merge);
+        let rows_of = |(_, mut tally, leaves): (_, Tally, Leaves)| {
+            leaves.settle(&mut tally.rows);
+            tally.rows
+        };
+        let rows = workers.into_par_iter().map(rows_of).reduce(Rows::default, Rows::merge);
         let mut profile = Profile::new(header, summary, timeline, locations.since(0), needs, rows);
         (profile.thread_counts, profile.branch_samples) = (thread_counts, branch_samples);
         Ok(profile)

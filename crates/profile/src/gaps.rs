@@ -29,9 +29,8 @@ impl Gaps {
         samples: u64,
     ) {
         self.samples += samples;
-        let place = names.place(location);
-        if !place.is_named {
-            *self.unnamed.entry(place.location.file).or_default() += samples;
+        if !names.is_named(location) {
+            *self.unnamed.entry(names.place(location).location.file).or_default() += samples;
         }
         if stack.next_back() == Some(LocationId::TRUNCATED) {
             *self.cut.entry(names.place(stack.next_back().unwrap_or(location)).location.file).or_default() += samples;

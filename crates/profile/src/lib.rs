@@ -19,6 +19,7 @@ mod fold;
 mod gaps;
 mod intern;
 mod kernel_functions;
+mod leaves;
 mod location;
 mod names;
 mod observer;

@@ -150,10 +150,17 @@ impl Observer<'_> {
     /// The location of an address that a thread used at a moment.
     #[inline(always)]
     pub fn locate(&mut self, view: &View, moment: Moment, frame: RawFrame) -> LocationId {
-        let RawFrame { address, mode, role, .. } = frame;
-        if role == Role::Truncated {
+        if frame.role == Role::Truncated {
             return LocationId::TRUNCATED;
         }
+        let location = self.find(view, moment, frame);
+        self.number(location)
+    }
+
+    /// The first half of [`Self::locate`].
+    #[inline(always)]
+    pub fn find(&mut self, view: &View, moment: Moment, frame: RawFrame) -> Location {
+        let RawFrame { address, mode, role, .. } = frame;
         let inside = address.wrapping_sub((role == Role::Caller).into());
         let (file, offset, jit_function) = match self.memory.mappings.find(view, mode, inside) {
             Some(mapping) if self.timeline.files.is_jit_map(mapping.file) => {
@@ -163,9 +170,14 @@ impl Observer<'_> {
             None => unmapped(view, frame, inside),
         };
         let address = if self.addresses { address } else { 0 };
-        let location = Location { file, offset, role, mode, jit_function, address };
+        Location { file, offset, role, mode, jit_function, address }
+    }
+
+    /// The second half, which waits for memory. Many in a row wait together.
+    #[inline(always)]
+    pub fn number(&mut self, location: Location) -> LocationId {
         self.memory.locations.get(location, || {
-            self.timeline.files[file].prepare();
+            self.timeline.files[location.file].prepare();
             self.locations.intern(location)
         })
     }

@@ -15,7 +15,7 @@ use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::parallel::Workers;
 use crate::stack::RawFrame;
-use crate::{Files, LocationId, Names, Selection, Session, Thread, Timeline, stack};
+use crate::{Files, Location, LocationId, Names, Selection, Session, Thread, Timeline, stack};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -229,6 +229,8 @@ fn issue_tickets(block: &Block, number: u32, wants: &Wants, tickets: &mut [Ticke
 struct Worker {
     memory: Memory,
     words: Vec<u64>,
+    /// The sampled instructions that have no number yet, each with the items that share it.
+    sampled: Vec<(Location, Range<usize>)>,
 }
 
 struct Filler<'a> {
@@ -241,12 +243,14 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    fn fill(&self, chunk: &mut Chunk, tickets: &[Ticket], Worker { memory, words }: &mut Worker) -> Result<(), Error> {
+    fn fill(&self, chunk: &mut Chunk, tickets: &[Ticket], worker: &mut Worker) -> Result<(), Error> {
+        let Worker { memory, words, sampled } = worker;
         let Self { timeline, locations, wants, .. } = *self;
         let mut observer = Observer { timeline, locations, memory, addresses: false };
         let mut threads = Threads::new(timeline);
         chunk.items.clear();
         chunk.frames.clear();
+        sampled.clear();
         for &Ticket { moment, block: number, offset } in tickets {
             let block = self.blocks.get(number);
             let Some(record) = block.record_at(offset) else { continue };
@@ -263,7 +267,6 @@ impl Filler<'_> {
             let view = threads.view(sample.pid_tid(), moment);
             item.thread = view.thread;
             if wants.locations {
-                item.location = Some(observer.locate(view, moment, sampled_frame(&sample)));
                 item.data = sample.addr().filter(|_| wants.data).map(|data| observer.locate_data(view, moment, data));
             }
             if wants.locations && wants.stacks {
@@ -276,9 +279,17 @@ impl Filler<'_> {
                     .add_branches(&mut item, &sample, |end| observer.locate_branch_end(view, moment, end))
                     .map_err(damaged)?;
             }
-            for (event, period) in block.periods(offset, &sample) {
-                chunk.items.push(Item { event, period, ..item.clone() });
+            let first = chunk.items.len();
+            block
+                .periods(offset, &sample)
+                .for_each(|(event, period)| chunk.items.push(Item { event, period, ..item.clone() }));
+            if wants.locations {
+                sampled.push((observer.find(view, moment, sampled_frame(&sample)), first..chunk.items.len()));
             }
+        }
+        for (location, items) in sampled {
+            let location = Some(observer.number(*location));
+            chunk.items[items.clone()].iter_mut().for_each(|item| item.location = location);
         }
         Ok(())
     }

@@ -119,8 +119,6 @@ pub struct Place {
     /// The address to show: the ELF address where there is one, else the location's offset. A caller's is its return
     /// address.
     pub address: u64,
-    /// Whether a symbol covers it.
-    pub is_named: bool,
     frames: Range<u32>,
 }
 
@@ -135,6 +133,8 @@ enum FunctionKey {
 pub struct Names {
     detail: Detail,
     places: Vec<Place>,
+    /// By location; apart from the places, since this is asked for each sample.
+    named: Vec<bool>,
     frames: Vec<Frame>,
     functions: Vec<Function>,
     function_ids: HashMap<FunctionKey, FunctionId>,
@@ -161,6 +161,12 @@ impl Names {
     #[inline]
     pub fn place(&self, location: LocationId) -> &Place {
         &self.places[location.index()]
+    }
+
+    /// Whether a symbol covers a location.
+    #[inline]
+    pub fn is_named(&self, location: LocationId) -> bool {
+        self.named[location.index()]
     }
 
     /// The frames at a location: those inlined, innermost first, and then always the physical one.
@@ -209,8 +215,9 @@ impl Names {
         };
         let answers: Vec<Answers> = by_file.par_iter().with_max_len(1).map(ask).collect();
 
-        let unanswered = |&location| Place { location, elf_address: None, address: 0, is_named: false, frames: 0..0 };
+        let unanswered = |&location| Place { location, elf_address: None, address: 0, frames: 0..0 };
         self.places.extend(new.iter().map(unanswered));
+        self.named.resize(self.places.len(), false);
         for (group, answers) in by_file.into_iter().zip(answers) {
             self.take_in(group, answers);
         }
@@ -228,11 +235,11 @@ impl Names {
                 line: line.map(|Line { file, line }| SourceLine { file: source_files[file], line }),
             }));
             let physical = self.function(self.frames[self.frames.len() - 1].function);
+            self.named[id.index()] = physical.kind == FunctionKind::Symbol || location.role == Role::Truncated;
             self.places[id.index()] = Place {
                 location,
                 elf_address: answer.elf_address,
                 address: answer.address,
-                is_named: physical.kind == FunctionKind::Symbol || location.role == Role::Truncated,
                 frames: start..self.frames.len() as u32,
             };
         }

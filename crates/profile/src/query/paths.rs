@@ -181,7 +181,7 @@ impl Builder<'_> {
     /// The class of a branch's target. A filter keeps a branch for either of its ends, but wants both to have names.
     fn branch_class(&mut self, source: LocationId, target: LocationId) -> u32 {
         let names = self.scope.names;
-        if self.query.filter.named_only && !(names.place(source).is_named && names.place(target).is_named) {
+        if self.query.filter.named_only && !(names.is_named(source) && names.is_named(target)) {
             return NONE;
         }
         match self.own_class(target) {

@@ -288,6 +288,7 @@ impl Printer {
 
     fn print_chunk(&self, scene: Scene, chunk_index: usize, mut starts: Starts, piece: &mut Piece) {
         let (Scene { slice, chunk, .. }, Piece { text, samples, gaps }) = (scene, piece);
+        self.fetch_places(chunk);
         for (index, item) in chunk.items.iter().enumerate() {
             let Some((record, sample)) = slice.record(item) else { continue };
             if self.style.dump && chunk.items[..index].last().is_none_or(|before| !before.shares_record_with(item)) {
@@ -312,6 +313,14 @@ impl Printer {
                 (Some(event), None) => self.print_record(scene, item, record, event, &mut starts, text),
                 _ => {}
             }
+        }
+    }
+
+    /// The texts of sampled locations lie all over memory. In this short loop, the CPU waits for many at once.
+    fn fetch_places(&self, chunk: &Chunk) {
+        for item in &chunk.items {
+            let texts = self.events.get(item.event.index()).map(|event| &self.places[event.code_style].1);
+            texts.zip(item.location).and_then(|(texts, at)| texts[at.index()].get()).inspect(|text| text.touch());
         }
     }
 

@@ -30,7 +30,8 @@ pub struct PlaceStyle {
 
 pub struct PlaceText {
     bytes: Box<[u8]>,
-    /// Where the address goes, once for each frame.
+    /// Where the address goes in the last frame, and in the inline frames before it. Most locations have none of those.
+    last_hole: Option<u32>,
     holes: Box<[u32]>,
 }
 
@@ -50,14 +51,20 @@ impl PlaceText {
                 }
             }
         }
-        Self { bytes: bytes.into(), holes: holes.into() }
+        Self { bytes: bytes.into(), last_hole: holes.pop(), holes: holes.into() }
     }
 
+    /// Reads the text's first and last bytes, which brings it into the cache.
     #[inline]
+    pub fn touch(&self) {
+        std::hint::black_box((self.bytes.first().copied(), self.bytes.last().copied()));
+    }
+
+    #[inline(always)]
     pub fn write(&self, address: u64, out: &mut Vec<u8>) {
         let (start, digits) = (out.len(), hex16(address));
         out.extend_from_slice(&self.bytes);
-        for &hole in &self.holes {
+        for hole in self.holes.iter().copied().chain(self.last_hole) {
             out[start + hole as usize..][..16].copy_from_slice(&digits);
         }
     }
