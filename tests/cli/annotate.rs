@@ -1,6 +1,7 @@
 //! `annotate` on recordings whose every number is known. Their x86-64 code is never run.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
 use std::time::{Duration, SystemTime};
 
 use perfx_binary::{ElfAddress, ElfFile, Locator, Settings};
@@ -51,7 +52,7 @@ total: .quad 0
 
 fn link(scratch: &Scratch, code: &str, options: &str) {
     scratch.write("prog.s", code);
-    scratch.sh(&format!("{GCC} -shared -nostdlib -Wl,-Ttext=0x1000,-Tdata=0x4000 prog.s -o prog {options}"));
+    scratch.sh(&format!("{GCC} -shared -nostdlib -Wl,--build-id,-Ttext=0x1000,-Tdata=0x4000 prog.s -o prog {options}"));
 }
 
 fn story_of(scratch: &Scratch) -> Story<'_> {
@@ -290,17 +291,20 @@ fn generated_code_comes_from_a_jitdump() {
     let longs = |values: &[u64]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
     let record = |kind: u64, body: Vec<u8>| [longs(&[kind | (16 + body.len() as u64) << 32, 1]), body].concat();
     let source = scratch.write("app.js", "function hot() {\n  while (--n);\n}\n");
-    let dump = [
-        longs(&[0x1_4a69_5444, 62 << 32 | 40, 100 << 32, 1, 0]),
-        record(2, [&longs(&[0x7000, 1, 0x7000, 2]), source.to_str().unwrap().as_bytes(), b"\0"].concat()),
-        record(0, [&longs(&[100 << 32 | 100, 0x7000, 0x7000, 5, 1])[..], b"JS:hot\0\xff\xc8\x75\xfc\xc3"].concat()),
-    ];
-    let path = scratch.write("jit-100.dump", dump.concat());
-    let mut story = Story::new(&scratch, SampleType::empty());
-    story.map(path.to_str().unwrap(), 0x1000, 0x1000, 0).map("//anon", 0x7000, 0x1000, 0);
-    story.samples(1, "0x7002").save("perf.data");
-    let expected = [": 2 while (--n);", "0.00 : 7000: dec %eax", "100.00 : 7002: jne 7000 <JS:hot>"];
-    assert_rows(&annotate(&scratch, "--stdio JS:hot"), &expected);
+    // V8 marks its dumps, and puts each line 64 bytes late.
+    for (mark, line_address) in [(0, 0x7000), (0xdead_beef, 0x7040)] {
+        let dump = [
+            longs(&[0x1_4a69_5444, 62 << 32 | 40, 100 << 32 | mark, 1, 0]),
+            record(2, [&longs(&[0x7000, 1, line_address, 2]), source.to_str().unwrap().as_bytes(), b"\0"].concat()),
+            record(0, [&longs(&[100 << 32 | 100, 0x7000, 0x7000, 5, 1])[..], b"JS:hot\0\xff\xc8\x75\xfc\xc3"].concat()),
+        ];
+        let path = scratch.write("jit-100.dump", dump.concat());
+        let mut story = Story::new(&scratch, SampleType::empty());
+        story.map(path.to_str().unwrap(), 0x1000, 0x1000, 0).map("//anon", 0x7000, 0x1000, 0);
+        story.samples(1, "0x7002").save("perf.data");
+        let expected = [": 2 while (--n);", "0.00 : 7000: dec %eax", "100.00 : 7002: jne 7000 <JS:hot>"];
+        assert_rows(&annotate(&scratch, "--stdio JS:hot"), &expected);
+    }
 }
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
@@ -394,4 +398,47 @@ fn a_screen_can_follow_jumps_and_calls() {
         assert_eq!((&*callee.function.name, callee.costs[0].period, entry), ("helper", 1000, ElfAddress(0x1015)));
         assert!(subjects.target_of(scope, &spin, 0).is_none());
     });
+}
+
+#[test]
+fn a_call_through_the_got_is_named_and_followed() {
+    need_programs!(GCC);
+    let scratch = Scratch::default();
+    let code = "f: call *g@GOTPCREL(%rip); jmp *puts@GOTPCREL(%rip); .size f, 12; g: ret; .size g, 1";
+    for packing in ["", "-Wl,-z,pack-relative-relocs"] {
+        let options = format!("-Wa,-mrelax-relocations=no {packing}");
+        link(&scratch, &format!(".type f, @function; .type g, @function; {code}"), &options);
+        story_of(&scratch).samples(1, &format!("{:#x}", BASE + 0x1000)).save("perf.data");
+        assert_rows(&annotate(&scratch, "--stdio2 f"), &["100.00 → call *g", "→ jmp *puts"]);
+        with_scope(&scratch, |scope, subjects| {
+            let f = Annotator::default().annotate(scope, subjects.sorted()).remove(0).unwrap();
+            let followed = [0, 1].map(|index| subjects.target_of(scope, &f, index).map(|(_, entry)| entry));
+            assert_eq!(followed, [Some(ElfAddress(0x100c)), None]);
+        });
+    }
+}
+
+#[test]
+fn a_missing_source_is_fetched_from_debuginfod() {
+    need_programs!(GCC);
+    let scratch = Scratch::default();
+    spinning(&scratch);
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let is_known = String::from_iter(head).contains("prog.c HTTP");
+            let (status, body) = if is_known { ("200 OK", SOURCE) } else { ("404 Not Found", "") };
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+        }
+    });
+    scratch.sh("rm prog.c");
+    let shown =
+        stdout_of(perfx_command(&scratch, "annotate --stdio spin").env("DEBUGINFOD_URLS", url).env("NO_PROXY", "*"));
+    assert_contains(&shown, ": 5    do total += n;");
 }

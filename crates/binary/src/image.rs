@@ -133,6 +133,11 @@ impl Image {
         self.imports()?.name_at(slot, self.function_table())
     }
 
+    /// The address in this image that a GOT slot holds. On x86-64, Rust calls most functions through such slots.
+    pub fn own_address_at(&self, slot: ElfAddress) -> Option<ElfAddress> {
+        self.imports()?.own_address_at(slot)
+    }
+
     /// Every name of a function, its own first.
     pub fn aliases<'a>(&'a self, function: &Symbol<'a>) -> Vec<Cow<'a, str>> {
         let names = self.function_table().aliases(function.start);

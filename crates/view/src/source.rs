@@ -37,11 +37,12 @@ impl SourceText {
             text += chunk.valid();
             text.extend(chunk.invalid().iter().map(|&byte| char::from(byte)));
         }
-        let ends = text.split_inclusive('\n').scan(0, |end, line| {
-            *end += line.len();
-            Some(*end)
-        });
-        Self { starts: std::iter::once(0).chain(ends).collect(), text }
+        // Compilers take a carriage return alone for the end of a line too.
+        let bytes = text.as_bytes();
+        let breaks = memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|&at| !bytes[at..].starts_with(b"\r\n"));
+        let mut starts = Vec::from_iter([0].into_iter().chain(breaks.map(|at| at + 1)).chain([text.len()]));
+        starts.dedup();
+        Self { text, starts }
     }
 
     /// The line with this number, counting from 1, made safe to print. Tabs stay.
@@ -202,7 +203,7 @@ mod tests {
         #[test]
         fn lines_are_the_same_however_the_file_was_saved(lines in prop::collection::vec("[a\té ]{0,5};", 1..5)) {
             let latin_1 = Vec::from_iter(lines.join("\n").chars().map(|character| character as u8));
-            for bytes in [lines.join("\n").into_bytes(), format!("\u{feff}{}\r\n", lines.join("\r\n")).into_bytes(), latin_1] {
+            for bytes in [lines.join("\n").into_bytes(), format!("\u{feff}{}\r\n", lines.join("\r\n")).into_bytes(), lines.join("\r").into_bytes(), latin_1] {
                 let text = SourceText::new(&bytes);
                 prop_assert_eq!(&Vec::from_iter((0..9).filter_map(|number| text.line(number))), &lines);
             }

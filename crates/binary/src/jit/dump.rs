@@ -17,6 +17,10 @@ const RECORD_HEADER_SIZE: usize = 16;
 const FLAG_ARCH_TIMESTAMP: u64 = 1;
 /// The process id and thread id that start a load or a move.
 const IDS_SIZE: usize = 8;
+/// What V8 puts in the header's padding.
+const V8_MARK: u32 = 0xdead_beef;
+/// V8 adds the size of an ELF header to the address of each line, for the files that `perf inject` once made.
+const V8_LINE_SHIFT: u64 = 64;
 
 type Input<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -26,6 +30,8 @@ pub(super) struct Details {
     pub counts_cycles: bool,
     pub created: u64,
     endian: RunTimeEndian,
+    /// How far the addresses of lines are beyond their instructions.
+    line_shift: u64,
     bodies: Vec<Body>,
 }
 
@@ -56,6 +62,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
     let field = |offset: usize| Some(Input::new(bytes.get(offset..HEADER_SIZE)?, endian));
     let header_size = field(8)?.read_u32().ok()? as usize;
     let arch = Arch::from_machine(field(12)?.read_u32().ok()? as u16);
+    let line_shift = if field(16)?.read_u32().ok()? == V8_MARK { V8_LINE_SHIFT } else { 0 };
     let created = field(24)?.read_u64().ok()?;
     let counts_cycles = field(32)?.read_u64().ok()? & FLAG_ARCH_TIMESTAMP != 0;
     let mut records = Input::new(bytes.get(header_size.max(HEADER_SIZE)..)?, endian);
@@ -69,7 +76,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
             _ => Ok(()),
         };
     }
-    Some((parser.loads, Details { arch, counts_cycles, created, endian, bodies: parser.bodies }))
+    Some((parser.loads, Details { arch, counts_cycles, created, endian, line_shift, bodies: parser.bodies }))
 }
 
 fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a>)> {
@@ -129,7 +136,7 @@ impl Details {
 
     pub(super) fn line_at<'a>(&self, bytes: &'a [u8], body: usize, offset: u64) -> Option<JitLine<'a>> {
         let body = self.bodies.get(body)?;
-        let lines = body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian)));
+        let lines = body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian), self.line_shift));
         let line =
             lines[..lines.partition_point(|line| line.offset <= offset)].last().filter(|line| line.number > 0)?;
         Some(JitLine { file: String::from_utf8_lossy(&bytes[line.file.clone()]), line: line.number })
@@ -137,7 +144,7 @@ impl Details {
 }
 
 impl Body {
-    fn read_lines(&self, file: Input<'_>) -> Vec<Line> {
+    fn read_lines(&self, file: Input<'_>, shift: u64) -> Vec<Line> {
         let Some((range, count)) = self.entries.clone() else { return Vec::new() };
         let (mut entries, mut source) = (file.range(range), 0..0);
         let mut next = || -> gimli::Result<Line> {
@@ -147,7 +154,7 @@ impl Body {
             if *name != [0xff] {
                 source = range_in(file, name);
             }
-            Ok(Line { offset: address.wrapping_sub(self.address), number, file: source.clone() })
+            Ok(Line { offset: address.wrapping_sub(self.address).wrapping_sub(shift), number, file: source.clone() })
         };
         let mut lines: Vec<Line> = (0..count).map_while(|_| next().ok()).collect();
         lines.sort_by_key(|line| line.offset);

@@ -4,6 +4,7 @@
 //! find the GOT slot that it jumps through, and the relocation of that slot names it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::Endianity;
@@ -33,13 +34,17 @@ pub(crate) struct Imports {
     file: Arc<ElfFile>,
     /// Sorted by address.
     slots: Vec<(u64, Target)>,
+    got: Range<ElfAddress>,
+    /// The slots of the GOT that get an address in the file itself, with that address. Sorted.
+    own: Vec<(u64, u64)>,
 }
 
 impl Imports {
     pub(crate) fn read(file: &Arc<ElfFile>) -> Self {
         let symbols = file.section_of_kind(elf::SHT_DYNSYM).map(|section| file.symbols(section));
         let loaded = file.sections().iter().filter(|section| section.flags.contains(elf::SHF_ALLOC));
-        let mut slots = Vec::new();
+        let got = file.find_section(".got").map(Section::range).unwrap_or_default();
+        let (mut slots, mut own) = (Vec::new(), Vec::new());
         loaded.flat_map(|section| file.relocations(section)).for_each(|relocation| {
             let target = match (file.arch(), relocation.kind) {
                 (Arch::X86_64, elf::R_X86_64_IRELATIVE)
@@ -51,6 +56,9 @@ impl Imports {
                     let picker = relocation.addend.map(i64::cast_unsigned).or_else(|| in_place().map(u64::from));
                     picker.map(|picker| Target::PickedBy(ElfAddress(picker & !u64::from(file.arch() == Arch::Arm))))
                 }
+                (Arch::X86_64, elf::R_X86_64_RELATIVE) if got.contains(&ElfAddress(relocation.place)) => {
+                    return own.extend(relocation.addend.map(|addend| (relocation.place, addend.cast_unsigned())));
+                }
                 _ if relocation.symbol == 0 => None,
                 _ => {
                     symbols.and_then(|symbols| symbols.get(relocation.symbol)).map(|symbol| Target::Named(symbol.name))
@@ -59,7 +67,22 @@ impl Imports {
             slots.extend(target.map(|target| (relocation.place, target)));
         });
         slots.sort_by_key(|&(slot, _)| slot);
-        Self { file: Arc::clone(file), slots }
+        own.sort_unstable();
+        Self { file: Arc::clone(file), slots, got, own }
+    }
+
+    /// The address in the file itself that a slot of the GOT holds. Packed relocations leave it in the slot.
+    pub(crate) fn own_address_at(&self, slot: ElfAddress) -> Option<ElfAddress> {
+        let address = match self.own.binary_search_by_key(&slot.0, |&(slot, _)| slot) {
+            Ok(index) => self.own[index].1,
+            Err(_)
+                if self.got.contains(&slot) && self.slots.binary_search_by_key(&slot.0, |&(slot, _)| slot).is_err() =>
+            {
+                self.file.endian().read_u64(self.file.bytes_at(slot, 8)?)
+            }
+            Err(_) => return None,
+        };
+        (address != 0).then_some(ElfAddress(address))
     }
 
     /// The name of what a slot is filled with. `functions` names the indirect functions of the file itself.

@@ -89,10 +89,8 @@ impl Page {
 
     /// The file of a [`Row::Source`], unless the line's number and text say enough.
     pub fn file_to_name(&self, line: Line, full_path: bool) -> Option<&str> {
-        let file = self
-            .files
-            .get(&line.file)
-            .filter(|file| self.main_file != Some(line.file) || file.source.text.is_none())?;
+        let file =
+            self.files.get(&line.file).filter(|_| self.main_file != Some(line.file) || self.text(line).is_none())?;
         Some(if full_path { &file.path } else { &file.name })
     }
 }

@@ -70,10 +70,15 @@ fn code_at<'a>(file: &'a CodeFile, from: &Function, address: ElfAddress) -> Opti
     Some(Callee { kind, raw_name: found.name, start: found.start.0, size: found.size, jit_function: None })
 }
 
-/// A variable, or what the dynamic loader puts in a slot.
+/// A variable, or what a slot of the GOT points to.
 fn data_at(image: &Image, address: ElfAddress) -> Option<(Cow<'_, str>, u64)> {
     let variable = image.data_symbol_at(address).map(|found| (found.name, found.start.0));
-    variable.or_else(|| Some((image.import_at(address)?, address.0)))
+    let own = || {
+        let target = image.own_address_at(address)?;
+        let found = image.data_symbol_at(target).or_else(|| image.symbol_at(target))?;
+        (found.start == target).then_some(found.name)
+    };
+    variable.or_else(|| Some((image.import_at(address).or_else(own)?, address.0)))
 }
 
 fn section_at(image: &Image, address: ElfAddress) -> Option<(Cow<'_, str>, u64)> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use perfx_binary::ElfAddress;
+use perfx_binary::instructions::{Flow, Reference};
 use perfx_data::EventId;
 
 use super::code::CONTEXT;
@@ -135,8 +136,13 @@ impl Subjects {
 
     /// The function that an instruction calls or jumps out to, and the address that it enters it at.
     pub fn target_of(&self, scope: &Scope, from: &Annotation, instruction: usize) -> Option<(Subject, ElfAddress)> {
-        let (caller, target) = (&from.subject.function, from.instructions()[instruction].target()?);
+        let (caller, instruction) = (&from.subject.function, &from.instructions()[instruction]);
         let file = &scope.profile.files[caller.file];
+        let target = match (instruction.flow, instruction.reference?) {
+            (Flow::Next | Flow::Return, _) => return None,
+            (_, Reference::Operand(target)) => target,
+            (_, Reference::Comment(slot)) => file.image()?.own_address_at(slot)?,
+        };
         Some((self.of(&labels::function_at(file, caller, target, scope.names.detail().mangled)), target))
     }
 
