@@ -5,8 +5,10 @@ mod command_line;
 mod report;
 mod run;
 mod script;
+mod script_fields;
 mod stacks;
 mod timeline;
+mod tracepoints;
 
 use std::process::{Command, Output};
 

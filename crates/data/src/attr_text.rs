@@ -80,7 +80,7 @@ impl Attr {
                 format!("mem:{:#x}:{}", self.config1, String::from_iter(access.map(|(_, letter)| letter)))
             }
             (None, kind::RAW) => format!("raw {:#x}", self.config),
-            (None, other) => return format!("unknown attr type: {other}"),
+            (None, other) => return format!("unknown event PMU={other} config={:x}", self.config),
         };
         match self.modifiers() {
             modifiers if modifiers.is_empty() => base,

@@ -97,6 +97,9 @@ impl BuildIdEntry {
     }
 }
 
+/// How many counters can be looked up without a hash.
+const DIRECT_COUNTERS: usize = 1024;
+
 /// The `type` of a `PERF_RECORD_EVENT_UPDATE` that names an event.
 pub(crate) const UPDATE_NAME: u64 = 2;
 
@@ -113,6 +116,8 @@ pub struct Header {
     pub features: Features,
     events: Vec<Event>,
     by_id: HashMap<u64, EventId>,
+    /// Some of those again, by the low bits of the id. The kernel counts its ids up, so this usually has them all.
+    by_low_bits: Vec<Option<(u64, EventId)>>,
     has_untimed_event: bool,
 }
 
@@ -147,8 +152,10 @@ impl Header {
 
     /// Adds counters to an event.
     pub fn add_ids(&mut self, event: EventId, ids: impl IntoIterator<Item = u64>) {
+        self.by_low_bits.resize(DIRECT_COUNTERS, None);
         for id in ids {
             self.by_id.insert(id, event);
+            self.by_low_bits[id as usize % DIRECT_COUNTERS] = Some((id, event));
             self.events[event.index()].ids.push(id);
         }
     }
@@ -167,6 +174,14 @@ impl Header {
     /// The event that one of the kernel's counters belongs to.
     #[inline]
     pub fn event_of_counter(&self, id: u64) -> Option<EventId> {
+        match self.by_low_bits.get(id as usize % DIRECT_COUNTERS) {
+            Some(&Some((known, event))) if known == id => Some(event),
+            _ => self.look_up_counter(id),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_counter(&self, id: u64) -> Option<EventId> {
         self.by_id.get(&id).copied()
     }
 

@@ -10,6 +10,7 @@
 pub mod attr;
 mod attr_text;
 pub mod branch;
+pub mod digits;
 mod error;
 pub mod features;
 mod header;

@@ -44,6 +44,7 @@ numbers!(u16 u32 i32 u64);
 
 impl ByteOrder {
     /// Whether the producer was big-endian. Its compiler then filled bit-fields from the top bit down.
+    #[inline]
     pub fn is_big_endian(self) -> bool {
         self.swapped != cfg!(target_endian = "big")
     }

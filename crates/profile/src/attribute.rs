@@ -4,6 +4,8 @@ use perfx_data::branch::Branch;
 use perfx_data::memory::Weight;
 use perfx_data::{Malformed, Sample, SampleType};
 
+use crate::TracePart;
+
 /// Something about a sample, other than its thread and stack, that can keep rows apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attribute {
@@ -37,6 +39,8 @@ pub enum Attribute {
     BranchSource,
     /// Under [`Unit::Branches`], the [`BranchFlags`](perfx_data::branch::BranchFlags).
     BranchFlags,
+    /// The number of a text; see [`Profile::trace_text`](crate::Profile::trace_text).
+    Trace(&'static TracePart),
 }
 
 /// What the attributes of one sample, or of one of its branches, are read from.
@@ -53,6 +57,7 @@ impl Attribute {
             // These have a text for a value that is unknown, or do not come from the sample.
             Self::Cpu | Self::Cgroup | Self::Parallelism | Self::DataPageSize | Self::CodePageSize => return None,
             Self::AccessWeight | Self::InstructionWeight | Self::StageWeight | Self::PhysicalAddress => return None,
+            Self::Trace(_) => return None,
             Self::Time => (SampleType::TIME, "-T"),
             Self::DataSource => (SampleType::DATA_SRC, "-d"),
             Self::Data | Self::CacheLine => (SampleType::ADDR, "-d"),
@@ -62,7 +67,13 @@ impl Attribute {
 
     /// The raw value. An address is made a location only once the sample has turned out to be new.
     #[inline]
-    pub(crate) fn of(self, occasion: &Occasion, needs: &Needs, line_size: u64) -> Result<u64, Malformed> {
+    pub(crate) fn of(
+        self,
+        occasion: &Occasion,
+        needs: &Needs,
+        line_size: u64,
+        trace: impl FnOnce(&TracePart) -> u64,
+    ) -> Result<u64, Malformed> {
         let sample = occasion.sample;
         let round_down = |value: Option<u64>, step: u64| value.map_or(0, |value| value - value % step.max(1));
         Ok(match self {
@@ -81,6 +92,7 @@ impl Attribute {
             Self::CodePageSize => sample.tail()?.code_page_size,
             Self::BranchSource => occasion.branch.from,
             Self::BranchFlags => occasion.branch.flags.0,
+            Self::Trace(part) => trace(part),
         })
     }
 }

@@ -20,7 +20,10 @@ use crate::parallelism::Parallelism;
 use crate::profile::{Row, Rows};
 use crate::stack::RawFrame;
 use crate::timeline::View;
-use crate::{Attribute, Cost, LocationId, Needs, Profile, Selection, Session, Thread, ThreadCounts, Unit, stack};
+use crate::trace_texts::{KnownTexts, TraceTexts};
+use crate::{
+    Attribute, Cost, KernelFunctions, LocationId, Needs, Profile, Selection, Session, Thread, ThreadCounts, Unit, stack,
+};
 
 /// When a worker's raw samples take this many bytes, it forgets them: most are of processes that have ended.
 const LARGEST_RAW_TABLE: usize = 32 << 20;
@@ -34,6 +37,7 @@ struct Tally {
     /// By the number of a raw sample.
     row_of_raw: Vec<u32>,
     rows: Rows,
+    known_texts: KnownTexts,
     branch_samples: HashMap<EventId, u64>,
     /// The raw sample at hand: [`FIXED_WORDS`], its attributes, and from `stack_start` on its stack.
     words: Vec<u64>,
@@ -72,6 +76,8 @@ struct Folder<'a> {
     needs: &'a Needs,
     max_stack: usize,
     line_size: u64,
+    trace_texts: &'a TraceTexts,
+    kernel: KernelFunctions<'a>,
 }
 
 impl Folder<'_> {
@@ -181,7 +187,8 @@ impl Folder<'_> {
         ]);
         for attribute in &self.needs.attributes {
             let occasion = Occasion { sample, branch, parallelism: self.parallelism.at(moment) };
-            tally.words.push(attribute.of(&occasion, self.needs, self.line_size)?);
+            let trace = |part: &_| self.trace_texts.number(part, sample, &self.kernel, &mut tally.known_texts);
+            tally.words.push(attribute.of(&occasion, self.needs, self.line_size, trace)?);
         }
         tally.stack_start = tally.words.len();
         Ok(())
@@ -243,6 +250,7 @@ impl Session<'_> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
         let mut header = reader.header().clone();
         let line_size = header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into();
+        let trace_texts = TraceTexts::new(&header, &needs);
         let workers = Workers::<(Memory, Tally, Leaves)>::default();
         let (mut parallelism, mut thread_counts) = (Parallelism::default(), ThreadCounts::default());
         // Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
@@ -263,7 +271,22 @@ impl Session<'_> {
             let ready = Vec::from_iter(waiting.extract_if(.., |(_, block)| block.latest() <= settled));
             let (timeline, locations, parallelism) = (&timeline, &locations, &parallelism);
             let (selection, needs) = (&selection, &needs);
-            let folder = Folder { timeline, locations, parallelism, selection, needs, max_stack, line_size };
+            let kernel = if trace_texts.needs_symbols() {
+                KernelFunctions::new(&timeline.files)
+            } else {
+                KernelFunctions::default()
+            };
+            let folder = Folder {
+                timeline,
+                locations,
+                parallelism,
+                selection,
+                needs,
+                max_stack,
+                line_size,
+                trace_texts: &trace_texts,
+                kernel,
+            };
             let fold = |(_, block): (_, Arc<Block>)| workers.with(|worker| folder.fold(&block, worker)).err();
             ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
         })?;
@@ -279,6 +302,7 @@ impl Session<'_> {
         let rows = workers.into_par_iter().map(rows_of).reduce(Rows::default, Rows::merge);
         let mut profile = Profile::new(header, summary, timeline, locations.since(0), needs, rows);
         (profile.thread_counts, profile.branch_samples) = (thread_counts, branch_samples);
+        profile.trace_texts = trace_texts.into_texts();
         Ok(profile)
     }
 }

@@ -7,6 +7,7 @@ use perfx_binary::FileOffset;
 use crate::{CodeFile, FileKind, Files};
 
 /// The kernel and its modules. Each is opened when an address first falls into it.
+#[derive(Default)]
 pub struct KernelFunctions<'a> {
     kernel: Option<&'a CodeFile>,
     /// By address.

@@ -34,6 +34,7 @@ pub mod stream;
 mod tasks;
 mod thread_counts;
 mod timeline;
+mod trace_texts;
 
 pub use attribute::{Attribute, Needs, Unit};
 pub use files::{CodeFile, FileId, FileKind, Files, Lookup};
@@ -47,3 +48,4 @@ pub use session::Session;
 pub use tasks::{Region, Task, Tasks};
 pub use thread_counts::ThreadCounts;
 pub use timeline::{CommId, Thread, ThreadNames, Timeline};
+pub use trace_texts::TracePart;

@@ -121,6 +121,7 @@ pub struct Profile {
     pub thread_counts: ThreadCounts,
     /// Under [`Unit::Branches`], how many samples the branches of each event came from.
     pub branch_samples: HashMap<EventId, u64>,
+    pub(crate) trace_texts: Interner<u64>,
     locations: Vec<Location>,
     rows: Rows,
 }
@@ -135,8 +136,20 @@ impl Profile {
         rows: Rows,
     ) -> Self {
         let Timeline { files, thread_names, cgroups, .. } = timeline;
-        let (thread_counts, branch_samples) = Default::default();
-        Self { header, summary, files, thread_names, cgroups, needs, thread_counts, branch_samples, locations, rows }
+        let (thread_counts, branch_samples, trace_texts) = Default::default();
+        Self {
+            header,
+            summary,
+            files,
+            thread_names,
+            cgroups,
+            needs,
+            thread_counts,
+            branch_samples,
+            trace_texts,
+            locations,
+            rows,
+        }
     }
 
     /// The rows, in an order that differs from run to run.
@@ -165,6 +178,11 @@ impl Profile {
     pub fn branch_history<'a>(&self, row: &Row<'a>) -> impl ExactSizeIterator<Item = BranchFlags> + use<'a> {
         let words = row.attributes;
         (self.needs.attributes.len()..words.len()).map(move |index| BranchFlags(words.get(index).unwrap_or(0)))
+    }
+
+    /// The text that a value of [`Attribute::Trace`] stands for.
+    pub fn trace_text(&self, number: u64) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(perfx_data::wire::until_nul(bytemuck::cast_slice(self.trace_texts.get(number as u32))))
     }
 
     /// Looks up every location.

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
+use perfx_data::digits;
+
 /// A name with its control characters escaped, so that it can neither split a row nor drive a terminal.
 pub fn escape(name: &str) -> Cow<'_, str> {
     // Every control character starts with one of these bytes.
@@ -65,18 +67,8 @@ pub fn heat_color(percent: f64, color: bool) -> (&'static str, &'static str) {
 #[inline]
 pub fn hex16(value: u64) -> [u8; 16] {
     const ONES: u128 = u128::MAX / 0xff;
-    // Spread the digits to a byte each, then turn all 16 into ASCII at once.
-    let spread = |half: u32| {
-        let mut digits = u64::from(half);
-        digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
-        digits = (digits | digits << 8) & 0x00ff_00ff_00ff_00ff;
-        u128::from((digits | digits << 4) & 0x0f0f_0f0f_0f0f_0f0f)
-    };
-    let digits = spread((value >> 32) as u32) << 64 | spread(value as u32);
-    let letters = (digits + 6 * ONES) >> 4 & ONES;
-    let ascii = digits + u128::from(b'0') * ONES + letters * u128::from(b'a' - b'9' - 1);
     let blanks = !(u128::MAX >> (8 * ((value | 1).leading_zeros() / 4)));
-    (ascii ^ (blanks & (u128::from(b'0' ^ b' ') * ONES))).to_be_bytes()
+    (digits::hex_digits(value) ^ (blanks & (u128::from(b'0' ^ b' ') * ONES))).to_be_bytes()
 }
 
 /// Appends text to a buffer.
@@ -91,11 +83,7 @@ pub trait Text {
     fn format(&mut self, arguments: std::fmt::Arguments) -> &mut Self;
 
     /// Appends `0x` and a number's hexadecimal digits.
-    #[inline]
-    fn hex(&mut self, value: u64) -> &mut Self {
-        let digits = hex16(value);
-        self.text("0x").text(str::from_utf8(digits.trim_ascii_start()).unwrap_or_default())
-    }
+    fn hex(&mut self, value: u64) -> &mut Self;
 
     /// Appends a number that is not negative as `%*.2f` does.
     fn hundredths(&mut self, value: f64, width: usize) -> &mut Self {
@@ -147,6 +135,12 @@ impl Text for Vec<u8> {
         for digit in self[end - digits..].iter_mut().rev() {
             (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
         }
+        self
+    }
+
+    #[inline]
+    fn hex(&mut self, value: u64) -> &mut Self {
+        digits::write_hex(value, self.text("0x"));
         self
     }
 

@@ -5,7 +5,9 @@ use std::ffi::OsStr;
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Attr, CpuMode, Header};
 use perfx_profile::Unit;
-use perfx_profile::query::{ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table};
+use perfx_profile::query::{
+    ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table, TraceKeys,
+};
 use perfx_view::report::Style;
 
 use super::call_graph::CallGraph;
@@ -24,6 +26,7 @@ const DEFAULT_PARENT: &str = "^(__(x64|ia32|arm64|riscv)_)?sys_|^(do|exc)_page_f
 /// The value of `--sort` or `--fields`. With a `+` in front, it adds to the default.
 #[derive(Clone)]
 pub struct Columns {
+    text: String,
     pub columns: Vec<Column>,
     /// The keys that follow another within braces.
     joined: Vec<&'static SortKey>,
@@ -32,36 +35,59 @@ pub struct Columns {
 
 impl Default for Columns {
     fn default() -> Self {
-        Self { columns: Vec::new(), joined: Vec::new(), adds: true }
+        Self { text: "+".into(), columns: Vec::new(), joined: Vec::new(), adds: true }
     }
 }
 
 impl FromValue for Columns {
     fn from_value(value: &OsStr) -> Result<Self> {
         let text = value.to_string_lossy();
-        let column = |name: &str| {
-            Column::named(name).with_context(|| {
-                let names = || Column::all().map(|(name, _)| name);
-                let all = || format!("; there are {}", Vec::from_iter(names()).join(", "));
-                format!("`{name}` is not a supported key{}", did_you_mean(name, names()).unwrap_or_else(all))
-            })
-        };
+        if text.trim_matches(['+', '{', '}', ',', ' ']).is_empty() {
+            bail!("`{text}` names no key");
+        }
+        // An unknown name may be a tracepoint's field, which only the recording can tell.
+        Self::parse(&text, |name| Ok(Vec::from_iter(Column::named(name))))
+    }
+}
+
+/// The columns that a name stands for. A field goes before a key whose name merely starts so.
+fn columns_named(name: &str, traces: &TraceKeys) -> Result<Vec<Column>> {
+    let is_key = name != "trace" && Column::all().any(|(known, _)| known == name);
+    let fields = if is_key { Vec::new() } else { traces.named(name) };
+    if !fields.is_empty() {
+        return Ok(fields);
+    }
+    if name.contains(['.', '*']) || name == "trace_fields" {
+        bail!("`{name}` matches no field of exactly one tracepoint; `evlist --trace-fields` lists them");
+    }
+    Column::named(name).map(|column| vec![column]).with_context(|| {
+        let names = || Column::all().map(|(name, _)| -> &str { name });
+        let all = || format!("; there are {}", Vec::from_iter(names()).join(", "));
+        format!(
+            "`{name}` is not a supported key{}",
+            did_you_mean(name, names().chain(traces.field_names())).unwrap_or_else(all)
+        )
+    })
+}
+
+impl Columns {
+    fn parse(text: &str, named: impl Fn(&str) -> Result<Vec<Column>>) -> Result<Self> {
         let (mut columns, mut joined) = (Vec::new(), Vec::new());
         // Every other part is within braces.
         for (index, part) in text.trim_start_matches('+').split(['{', '}']).enumerate() {
             let names = part.split([',', ' ']).filter(|name| !name.is_empty());
-            let part = names.map(column).collect::<Result<Vec<_>>>()?;
+            let part = names.map(&named).collect::<Result<Vec<_>>>()?.concat();
             joined.extend(Table::new(&part, &[]).keys().skip(1).filter(|_| index % 2 == 1));
             columns.extend(part);
         }
-        if columns.is_empty() {
-            bail!("`{text}` names no key");
-        }
-        Ok(Self { columns, joined, adds: text.starts_with('+') })
+        Ok(Self { text: text.into(), columns, joined, adds: text.starts_with('+') })
     }
-}
 
-impl Columns {
+    /// These columns as one recording has them. Only here is an unknown name refused.
+    pub fn with_tracepoints(&self, traces: &TraceKeys) -> Result<Self> {
+        Self::parse(&self.text, |name| columns_named(name, traces))
+    }
+
     pub fn or(&self, default: impl IntoIterator<Item = Column>) -> Vec<Column> {
         default.into_iter().filter(|_| self.adds).chain(self.columns.iter().copied()).collect()
     }
@@ -83,6 +109,7 @@ pub struct TableOptions {
     /// The values of `-g` and `-G`, which go on top of the user's settings.
     graph: CallGraph,
     hierarchy: bool,
+    raw_trace: bool,
     ignore_callees: Option<Regex>,
     /// Filled by [`Self::mode_options`].
     pub modes: Modes,
@@ -109,6 +136,7 @@ impl TableOptions {
             .switch("-H, --hierarchy", "nest the rows, with a level for each key or {KEY,KEY}", |s, on| {
                 s.hierarchy = on
             })
+            .switch("--raw-trace", "show the plain values of tracepoints' fields", |s, on| s.raw_trace = on)
             .switch("-n, --show-nr-samples", "add the number of samples", |s, on| s.shows_samples = on)
             .switch("--show-total-period", "add the number of events", |s, on| s.shows_period = on)
             .switch("--show-cpu-utilization", "add the shares of kernel and user space", |s, on| s.shows_modes = on)
@@ -155,6 +183,19 @@ impl TableOptions {
 
     /// The query for a recording, and how to print its result.
     pub fn query(&self, header: &Header, filter: &Filter, inline: bool, config: &Config) -> Result<(Query, Style)> {
+        let traces = TraceKeys::new(header, self.raw_trace);
+        let (sort, fields) = (self.sort.with_tracepoints(&traces)?, self.fields.with_tracepoints(&traces)?);
+        Self { sort, fields, ..self.clone() }.resolved_query(header, &traces, filter, inline, config)
+    }
+
+    fn resolved_query(
+        &self,
+        header: &Header,
+        traces: &TraceKeys,
+        filter: &Filter,
+        inline: bool,
+        config: &Config,
+    ) -> Result<(Query, Style)> {
         let graph = self.graph.over(CallGraph::configured(config).context("the settings in [call-graph]")?);
         let named = Table::new(&self.fields.columns, &self.sort.columns);
         let is_of_history = |measure| matches!(measure, Measure::Predicted | Measure::Aborts | Measure::Cycles);
@@ -174,7 +215,10 @@ impl TableOptions {
         let children = has_stacks && self.children.unwrap_or(unit == Unit::Samples);
         let default_order = if children && !self.modes.history { ChainOrder::Caller } else { ChainOrder::Callee };
         let order = graph.order.unwrap_or(default_order);
-        let table = self.table(children, self.default_keys(unit))?;
+        let table = self.table(
+            children,
+            Columns::parse(self.default_keys(unit, traces), |name| columns_named(name, traces))?.columns,
+        );
         let query = Query {
             parent: self.parent(&table, order)?,
             table,
@@ -201,12 +245,12 @@ impl TableOptions {
         Ok((query, style))
     }
 
-    fn default_keys(&self, unit: Unit) -> &str {
+    fn default_keys(&self, unit: Unit, traces: &TraceKeys) -> &str {
         self.default_keys.as_deref().unwrap_or(match unit {
             Unit::Branches => BRANCH_KEYS,
             Unit::Weights => MEMORY_KEYS,
             Unit::Samples if self.modes.history => HISTORY_KEYS,
-            Unit::Samples => DEFAULT_KEYS,
+            Unit::Samples => traces.default_key().unwrap_or(DEFAULT_KEYS),
         })
     }
 
@@ -219,7 +263,7 @@ impl TableOptions {
         Ok(Some(Parent { pattern, outermost: order == ChainOrder::Caller, required }))
     }
 
-    fn table(&self, children: bool, default_keys: &str) -> Result<Table> {
+    fn table(&self, children: bool, default_keys: Vec<Column>) -> Table {
         let latency = self.modes.latency;
         let measures = [
             (latency, Measure::LatencyChildren),
@@ -234,8 +278,7 @@ impl TableOptions {
         let chosen = |measures: &[(bool, Measure)]| {
             Vec::from_iter(measures.iter().filter(|(shown, _)| *shown).map(|&(_, measure)| Column::Measure(measure)))
         };
-        let mut sort =
-            self.sort.or(Columns::from_value(default_keys.as_ref())?.columns.into_iter().filter(|_| self.fields.adds));
+        let mut sort = self.sort.or(default_keys.into_iter().filter(|_| self.fields.adds));
         sort.extend(self.modes.parent.as_ref().and_then(|_| Column::named("parent")));
         let is_share = |column: &Column| matches!(column, Column::Measure(Measure::Overhead | Measure::Latency));
         if self.fields.adds && !sort.iter().any(is_share) {
@@ -245,6 +288,6 @@ impl TableOptions {
         for list in [&mut sort, &mut fields] {
             list.retain(|column| children || !matches!(column, Column::Measure(measure) if measure.is_inclusive()));
         }
-        Ok(Table { joined: [&self.sort.joined[..], &self.fields.joined].concat(), ..Table::new(&fields, &sort) })
+        Table { joined: [&self.sort.joined[..], &self.fields.joined].concat(), ..Table::new(&fields, &sort) }
     }
 }

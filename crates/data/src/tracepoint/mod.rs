@@ -67,25 +67,28 @@ impl Tracepoint {
         self.fields.iter().enumerate().filter(|(_, field)| !field.name.starts_with("common_"))
     }
 
-    /// Whether its text names functions of the kernel.
-    pub fn needs_symbols(&self) -> bool {
-        self.pieces.iter().flatten().any(Piece::needs_symbols)
-    }
-
     /// Appends the text of a sample with these [raw bytes](crate::sample::Tail::raw). It is not escaped.
     pub fn write(&self, bytes: &[u8], symbols: &KernelSymbols, out: &mut Vec<u8>) {
         let (payload, start) = (Payload { bytes, kernel: &self.kernel, symbols }, out.len());
         if let Some(pieces) = &self.pieces {
-            pieces.iter().for_each(|piece| piece.write(&payload, out));
-        } else {
-            out.extend(b"[FAILED TO PARSE]");
-            for (_, field) in self.own_fields() {
-                out.extend([" ", &field.name, "="].iter().flat_map(|part| part.bytes()));
-                field.write(&payload, out);
+            for piece in pieces {
+                piece.write(&payload, out);
             }
+        } else {
+            out.extend(b"[FAILED TO PARSE] ");
+            self.write_fields(bytes, out);
         }
         if out[start..].ends_with(b"\n") {
             out.pop();
+        }
+    }
+
+    /// Appends `name=value` for each of its own fields, whatever the format says.
+    pub fn write_fields(&self, bytes: &[u8], out: &mut Vec<u8>) {
+        let payload = Payload { bytes, kernel: &self.kernel, symbols: &|_| None };
+        for (index, (_, field)) in self.own_fields().enumerate() {
+            out.extend([if index == 0 { "" } else { " " }, &field.name, "="].iter().flat_map(|part| part.bytes()));
+            field.write(&payload, out);
         }
     }
 
@@ -139,6 +142,11 @@ impl Tracepoints {
     #[inline]
     pub fn get(&self, event: EventId) -> Option<&Tracepoint> {
         self.0.get(event.index())?.as_deref()
+    }
+
+    /// Whether any of their texts names functions of the kernel.
+    pub fn need_symbols(&self) -> bool {
+        self.iter().filter_map(|(_, format)| format.pieces.as_ref()).flatten().any(Piece::needs_symbols)
     }
 
     /// The events that have a format.

@@ -1,10 +1,13 @@
 //! A format string with its arguments, as a list of pieces that are each printed in turn.
 
+use std::io::Write;
+
 use super::field::{Field, Shape, Span};
 use super::number::{Integer, Number, Typed};
 use super::parse::Value;
 use super::text::Text;
 use super::{Payload, pointer};
+use crate::digits;
 
 /// No conversion is padded beyond this, which is the kernel's limit on a whole line.
 const WIDEST: u64 = 8192;
@@ -12,10 +15,31 @@ const WIDEST: u64 = 8192;
 /// Some literal text, and the conversion that follows it.
 #[derive(Clone, Debug)]
 pub(super) struct Piece {
-    literal: Vec<u8>,
+    literal: Literal,
     conversion: Conversion,
     /// `None` without flags, width and precision, as in most conversions.
     spec: Option<Box<Spec>>,
+}
+
+/// Most literal texts are short, and those are copied at a fixed size.
+#[derive(Clone, Debug)]
+struct Literal {
+    text: Box<[u8]>,
+    padded: [u8; 16],
+}
+
+impl Literal {
+    fn new(text: &[u8]) -> Self {
+        Self { text: text.into(), padded: std::array::from_fn(|index| text.get(index).copied().unwrap_or(0)) }
+    }
+
+    #[inline(always)]
+    fn write(&self, out: &mut Vec<u8>) {
+        match self.text.len() {
+            length @ ..=16 => digits::write_start(&self.padded, length, out),
+            _ => out.extend_from_slice(&self.text),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +81,7 @@ pub(super) fn compile(arguments: Vec<Value>, long_size: u8) -> Option<Vec<Piece>
         let conversion = scanner.conversion(&mut spec)?;
         let is_plain = spec.flags.is_empty() && spec.width.is_none() && spec.precision.is_none();
         pieces.push(Piece {
-            literal: std::mem::take(&mut literal),
+            literal: Literal::new(&std::mem::take(&mut literal)),
             conversion,
             spec: (!is_plain).then(|| spec.into()),
         });
@@ -135,16 +159,27 @@ impl<'a> Scanner<'a> {
 
 impl Piece {
     fn literal(text: &[u8]) -> Self {
-        Self { literal: text.into(), conversion: Conversion::None, spec: None }
+        Self { literal: Literal::new(text), conversion: Conversion::None, spec: None }
     }
 
     pub fn needs_symbols(&self) -> bool {
         matches!(self.conversion, Conversion::Symbol { .. })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, payload: &Payload, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.literal);
+        self.literal.write(out);
+        match (&self.conversion, &self.spec) {
+            (Conversion::None, _) => {}
+            (Conversion::Integer(number, integer, letter), None) => {
+                write_digits(integer.convert(number.value(payload)), *letter, out)
+            }
+            _ => self.convert(payload, out),
+        }
+    }
+
+    #[inline(never)]
+    fn convert(&self, payload: &Payload, out: &mut Vec<u8>) {
         let start = out.len();
         match &self.conversion {
             Conversion::Integer(number, integer, letter) => {
@@ -182,28 +217,31 @@ fn write_symbol(address: u64, with_offset: bool, payload: &Payload, out: &mut Ve
 }
 
 /// Appends a value as the conversion `letter` does.
-#[inline]
+#[inline(always)]
 fn write_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
-    let (bits, digits) = match letter {
-        b'x' => (4, b"0123456789abcdef"),
-        b'X' => (4, b"0123456789ABCDEF"),
-        b'o' => (3, b"0123456789abcdef"),
-        _ => return write_decimal(value, letter != b'u', out),
-    };
-    let count = (value | 1).ilog2() / bits + 1;
-    out.extend((0..count).rev().map(|index| digits[(value >> (bits * index) & ((1 << bits) - 1)) as usize & 15]));
+    match letter {
+        b'x' => digits::write_hex(value, out),
+        b'X' | b'o' => write_rare_digits(value, letter, out),
+        _ => write_decimal(value, letter != b'u', out),
+    }
 }
 
-#[inline]
+#[inline(never)]
+fn write_rare_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
+    _ = if letter == b'o' { write!(out, "{value:o}") } else { write!(out, "{value:X}") };
+}
+
+#[inline(always)]
 pub(super) fn write_decimal(value: u64, signed: bool, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    out.extend_from_slice(if signed { buffer.format(value as i64) } else { buffer.format(value) }.as_bytes());
+    let is_negative = signed && (value as i64) < 0;
+    digits::write_start(b"-", is_negative.into(), out);
+    digits::write_decimal(if is_negative { value.wrapping_neg() } else { value }, out);
 }
 
 /// Appends `0x` and the digits.
 pub(super) fn write_hex(value: u64, out: &mut Vec<u8>) {
     out.extend(b"0x");
-    write_digits(value, b'x', out);
+    digits::write_hex(value, out);
 }
 
 impl Spec {
@@ -251,10 +289,10 @@ pub(super) fn labelled(pieces: &[Piece], name: &str) -> Option<Vec<Piece>> {
     let is_gap = |byte: &u8| b" ,\t\n([".contains(byte);
     let label = format!("{name}=");
     let (index, prefix) = pieces.iter().enumerate().find_map(|(index, piece)| {
-        Some((index, piece.literal.rsplit(is_gap).next()?.strip_prefix(label.as_bytes())?))
+        Some((index, piece.literal.text.rsplit(is_gap).next()?.strip_prefix(label.as_bytes())?))
     })?;
-    let mut value = vec![Piece { literal: prefix.into(), ..pieces[index].clone() }];
-    value.extend(pieces[index + 1..].iter().take_while(|piece| !piece.literal.iter().any(is_gap)).cloned());
+    let mut value = vec![Piece { literal: Literal::new(prefix), ..pieces[index].clone() }];
+    value.extend(pieces[index + 1..].iter().take_while(|piece| !piece.literal.text.iter().any(is_gap)).cloned());
     Some(value)
 }
 
@@ -274,6 +312,6 @@ pub(super) fn converting(pieces: &[Piece], field: &Field) -> Option<Vec<Piece>> 
         _ => false,
     };
     let conversion = pieces.iter().find(is_field)?.conversion.clone();
-    let literal = if matches!(conversion, Conversion::Integer(.., b'x' | b'X')) { b"0x".into() } else { Vec::new() };
+    let literal = Literal::new(if matches!(conversion, Conversion::Integer(.., b'x' | b'X')) { b"0x" } else { b"" });
     Some(vec![Piece { literal, conversion, spec: None }])
 }

@@ -240,7 +240,11 @@ fn cells_of(scope: &Scope, query: &Query, paths: &Paths, counter: &Counter) -> V
         let mut rank_of = HashMap::from_iter(cells().map(|cell| (cell, 0)));
         let with_text = |(value, times): (u64, u64)| ((value, times), (key.text)(scope, value.saturating_mul(times)));
         let mut distinct: Vec<_> = Vec::from_iter(rank_of.keys().copied()).into_par_iter().map(with_text).collect();
-        distinct.par_sort_unstable_by(|a, b| if key.numeric { a.0.cmp(&b.0) } else { (&a.1, a.0).cmp(&(&b.1, b.0)) });
+        // Of two numbers that are only known as texts, the shorter is the smaller.
+        let length = |text: &str| if key.align == super::Align::Right { text.len() } else { 0 };
+        distinct.par_sort_unstable_by(|a, b| {
+            if key.numeric { a.0.cmp(&b.0) } else { (length(&a.1), &a.1, a.0).cmp(&(length(&b.1), &b.1, b.0)) }
+        });
         rank_of.extend(distinct.iter().map(|&(cell, _)| cell).zip(0..));
         let distinct = distinct.into_iter().map(|((value, _), text)| (value, text)).collect();
         Cells { key, distinct, ranks: cells().map(|cell| rank_of[&cell]).collect() }

@@ -19,6 +19,8 @@ pub(super) enum Value {
     Frame(fn(&Scope, Frame) -> u64),
     /// The function on the sample's stack that [`Query::parent`](super::Query::parent) finds.
     Parent,
+    /// The text of a tracepoint, or a part of it.
+    Trace(&'static crate::TracePart),
 }
 
 /// What a key's values name, for those who follow them to other views or other recordings.
@@ -95,10 +97,22 @@ impl SortKey {
         Self { demand, ..self }
     }
 
+    pub(super) fn add_demands(&self, needs: &mut Needs, detail: &mut Detail) {
+        (self.demand)(needs, detail);
+        if let Value::Trace(part) = self.value {
+            needs.add(Attribute::Trace(part));
+        }
+    }
+
+    /// Whether it is a tracepoint's field, which other events leave empty.
+    pub fn is_trace_field(&self) -> bool {
+        matches!(self.value, Value::Trace(part) if part.field.is_some())
+    }
+
     /// What a profile must keep for this key alone.
     pub fn needs(&self) -> Needs {
         let mut needs = Needs::default();
-        (self.demand)(&mut needs, &mut Detail::default());
+        self.add_demands(&mut needs, &mut Detail::default());
         needs
     }
 

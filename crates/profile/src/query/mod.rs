@@ -14,6 +14,7 @@ mod memory_keys;
 mod noise;
 mod pairing;
 mod paths;
+mod trace_keys;
 mod tree;
 
 pub use annotation::{Annotation, Annotator, Facts, Label, Line, NoCode, PercentType, Spot, Subject, Subjects};
@@ -27,6 +28,7 @@ pub use history::{BranchCounts, BranchNote};
 pub use keys::{Align, SortKey, source_line_text};
 pub use pairing::Pairing;
 pub use regex::Regex;
+pub use trace_keys::TraceKeys;
 pub use tree::{Branch, CallTree, Threshold};
 
 use crate::{Attribute, Detail, Names, Needs, Profile, Unit};
@@ -126,7 +128,7 @@ impl Query {
             lines: self.chains.is_some() && self.chain_key != ChainKey::Function,
             ..Detail::default()
         };
-        self.table.keys().for_each(|key| (key.demand)(&mut needs, &mut detail));
+        self.table.keys().for_each(|key| key.add_demands(&mut needs, &mut detail));
         self.table.measures().for_each(|measure| _ = measure.demand(&mut needs));
         if needs.unit == Unit::Branches {
             needs.add(Attribute::BranchSource);

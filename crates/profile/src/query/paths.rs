@@ -155,6 +155,9 @@ impl Builder<'_> {
         for key in &self.keys {
             match key {
                 Value::Sample(value) => self.values.push(value(self.scope, row)),
+                Value::Trace(part) => {
+                    self.values.extend(self.scope.profile.attribute(row, crate::Attribute::Trace(part)))
+                }
                 Value::Parent => self.values.extend(parent),
                 Value::Frame(_) => {}
             }

@@ -81,7 +81,9 @@ impl<'a> Layout<'a> {
                 Column::Key(key) => {
                     let index = key_indexes.next().unwrap_or_default();
                     // A short name may stand for several functions, which must stay apart.
-                    if elided(query).any(|(name, _)| name == key.name) && histogram.texts(index).nth(1).is_none() {
+                    let is_fixed =
+                        elided(query).any(|(name, _)| name == key.name) && histogram.texts(index).nth(1).is_none();
+                    if is_fixed || (key.is_trace_field() && histogram.texts(index).all(str::is_empty)) {
                         pointless.push(cells.len());
                     }
                     // As in perf, the sign of an unknown CPU does not widen its column.
@@ -93,7 +95,8 @@ impl<'a> Layout<'a> {
                     )
                 }
             };
-            let is_padded = !matches!(column, Column::Key(key) if key.name.starts_with("sym"));
+            let is_padded =
+                !matches!(column, Column::Key(key) if key.name.starts_with("sym") || key.name.starts_with("trace"));
             let is_padded = is_padded || Some(column) != query.table.columns.last();
             cells.push(Cell { content, header, width: width.max(header.len()), is_fixed: false, is_padded });
         }

@@ -209,8 +209,7 @@ impl Printer {
     ) -> io::Result<()> {
         self.prepare(slice);
         let (mut gaps, time_bases) = (std::mem::take(&mut self.gaps), self.time_bases(slice));
-        let has_pointers = self.tracepoints.iter().any(|(_, format)| format.needs_symbols());
-        let kernel = has_pointers.then(|| KernelFunctions::new(&slice.timeline.files));
+        let kernel = self.tracepoints.need_symbols().then(|| KernelFunctions::new(&slice.timeline.files));
         let make = |index: usize, piece: &mut Piece| {
             piece.text.clear();
             piece.samples.clear();
