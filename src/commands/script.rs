@@ -251,7 +251,7 @@ impl Command for Script {
         if self.header.only {
             return context.terminal.print(&header);
         }
-        let fields = fields_of_events(recording.header(), &self.fields)?;
+        let fields = fields_of_events(recording.header(), &self.fields, !self.hides_chains)?;
         self.print(recording, fields, &header, |_| String::new(), context)
     }
 }

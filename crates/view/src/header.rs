@@ -40,7 +40,7 @@ pub fn list_events(header: &Header, detail: EventDetail) -> String {
                 "trace_fields: {}",
                 Vec::from_iter(format.own_fields().map(|(_, field)| &*field.name)).join(",")
             ),
-            None if event.attr().kind == kind::TRACEPOINT => "(its format was not recorded)".into(),
+            None if event.attr().kind == kind::TRACEPOINT => "(its fields were not recorded)".into(),
             None => "(not a tracepoint)".into(),
         }));
         if parts.is_empty() { event.name.clone() } else { format!("{}: {}", event.name, parts.join(", ")) }

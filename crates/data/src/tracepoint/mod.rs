@@ -22,7 +22,7 @@ use printf::Piece;
 pub use stored::TracingData;
 
 use crate::wire::ByteOrder;
-use crate::{EventId, Header, attr, features};
+use crate::{EventId, Header, SampleType, attr, features};
 
 /// Gives the kernel's function at an address, and how far into it the address is.
 pub type KernelSymbols<'a> = dyn Fn(u64) -> Option<(Cow<'a, str>, u64)> + 'a;
@@ -133,12 +133,14 @@ impl Tracepoints {
         let compile =
             |(name, format)| Arc::new(Tracepoint::new(name, &String::from_utf8_lossy(format), kernel.clone()));
         Self(Vec::from_iter(header.events().iter().map(|event| {
-            let id = (event.attr().kind == attr::kind::TRACEPOINT).then_some(event.attr().config)?;
+            let attr = event.attr();
+            let id = (attr.kind == attr::kind::TRACEPOINT && attr.sample_type.contains(SampleType::RAW))
+                .then_some(attr.config)?;
             compiled.entry(id).or_insert_with(|| formats.remove(&id).map(compile)).clone()
         })))
     }
 
-    /// An event's format, if it is a tracepoint and that was stored.
+    /// An event's format, if it is a tracepoint whose format and fields were recorded.
     #[inline]
     pub fn get(&self, event: EventId) -> Option<&Tracepoint> {
         self.0.get(event.index())?.as_deref()

@@ -2,7 +2,7 @@
 
 use perfx_data::tracepoint::{Tracepoint, Tracepoints, TracingData};
 use perfx_data::wire::ByteOrder;
-use perfx_data::{Attr, EventId, attr, features};
+use perfx_data::{Attr, EventId, SampleType, attr, features};
 use proptest::prelude::*;
 
 const FIELDS: &str = "name: probe\nID: 7\nformat:
@@ -33,7 +33,12 @@ fn stored(source: &str) -> TracingData {
 }
 
 fn with_format<T>(feature: Vec<u8>, ask: impl FnOnce(&Tracepoint) -> T) -> T {
-    let mut header = super::header_of(Attr { kind: attr::kind::TRACEPOINT, config: 7, ..Attr::default() });
+    let mut header = super::header_of(Attr {
+        kind: attr::kind::TRACEPOINT,
+        config: 7,
+        sample_type: SampleType::RAW,
+        ..Attr::default()
+    });
     header.features.set_bytes(features::TRACING_DATA, feature, ByteOrder::default());
     ask(Tracepoints::new(&header).get(EventId(0)).unwrap())
 }

@@ -81,9 +81,7 @@ impl<'a> Layout<'a> {
                 Column::Key(key) => {
                     let index = key_indexes.next().unwrap_or_default();
                     // A short name may stand for several functions, which must stay apart.
-                    let is_fixed =
-                        elided(query).any(|(name, _)| name == key.name) && histogram.texts(index).nth(1).is_none();
-                    if is_fixed || (key.is_trace_field() && histogram.texts(index).all(str::is_empty)) {
+                    if elided(query).any(|(name, _)| name == key.name) && histogram.texts(index).nth(1).is_none() {
                         pointless.push(cells.len());
                     }
                     // As in perf, the sign of an unknown CPU does not widen its column.
@@ -107,6 +105,9 @@ impl<'a> Layout<'a> {
         if pointless.len() < query.table.keys().count() && !query.hierarchy {
             pointless.into_iter().rev().for_each(|index| _ = cells.remove(index));
         }
+        let keys = Vec::from_iter(query.table.keys());
+        let is_foreign = |key: usize| keys[key].is_trace_field() && histogram.texts(key).all(str::is_empty);
+        cells.retain(|cell| query.hierarchy || !matches!(cell.content, Content::Key(key, _) if is_foreign(key)));
         Self { cells, histogram, style, indent: 0, gap: 0 }
     }
 

@@ -133,11 +133,11 @@ impl Fields {
         Self::from_name(&name.to_uppercase())
     }
 
-    fn default_for(attr: &Attr) -> Self {
+    fn default_for(attr: &Attr, call_chains: bool) -> Self {
         let place = Self::IP | Self::SYM | Self::SYMOFF | Self::DSO;
         let common = Self::COMM | Self::TID | Self::CPU | Self::TIME | Self::EVENT;
         match EventClass::of(attr) {
-            EventClass::Tracepoint if !attr.has_stacks() => common | Self::TRACE,
+            EventClass::Tracepoint if !(call_chains && attr.has_stacks()) => common | Self::TRACE,
             EventClass::Tracepoint => common | place | Self::TRACE,
             EventClass::Raw => common | place | Self::PERIOD | Self::ADDR | Self::MEMORY,
             _ => common | place | Self::PERIOD,
@@ -198,12 +198,12 @@ pub struct FieldChoice {
 }
 
 /// The fields of each event, after the user's choices. A field that the user named must be in at least one event.
-pub fn fields_of_events(header: &Header, choices: &[FieldChoice]) -> Result<Vec<Fields>> {
+pub fn fields_of_events(header: &Header, choices: &[FieldChoice], call_chains: bool) -> Result<Vec<Fields>> {
     let (mut all, mut lacking) = (Vec::new(), Vec::new());
     let mut printable = Fields::empty();
     for event in header.events() {
         let (attr, mut named) = (event.attr(), Fields::empty());
-        let mut fields = Fields::default_for(attr);
+        let mut fields = Fields::default_for(attr, call_chains);
         for choice in choices.iter().filter(|choice| choice.class.is_none_or(|class| class == EventClass::of(attr))) {
             fields = (if choice.replaces { Fields::empty() } else { fields } | choice.added) - choice.removed;
             named = (named | choice.added) & fields;
