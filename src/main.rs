@@ -1,6 +1,5 @@
 //! The command line of perfx: [`cli`] is what all commands share, and [`commands`] has one module for each.
 
-#[allow(dead_code)]
 mod cli;
 mod commands;
 

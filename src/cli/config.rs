@@ -41,8 +41,10 @@ impl Config {
     pub fn load(files: &[PathBuf], mut skipped: impl FnMut(String)) -> Self {
         let mut config = Self::default();
         for file in files {
-            match read_text(file) {
-                Ok(text) => config.add(&text, |number, why| skipped(format!("{}:{number}: {why}", file.display()))),
+            match read_file(file) {
+                Ok(bytes) => config.add(&String::from_utf8_lossy(&bytes), |number, why| {
+                    skipped(format!("{}:{number}: {why}", file.display()))
+                }),
                 Err(error) => skipped(format!("{error:#}")),
             }
         }
@@ -82,7 +84,7 @@ impl Config {
 
     /// Sets a key in a file, and leaves its other lines and its comments as they are.
     pub fn set(file: &Path, key: &str, value: &str) -> Result<()> {
-        let text = with_setting(&read_text(file)?, key, value)?;
+        let text = with_setting(&read_file(file)?, key, value)?;
         // Through a symbolic link, which is how many keep their settings under version control.
         let target = file.canonicalize().unwrap_or_else(|_| file.to_owned());
         let mut temporary = target.clone().into_os_string();
@@ -99,10 +101,10 @@ impl Config {
     }
 }
 
-fn read_text(file: &Path) -> Result<String> {
+fn read_file(file: &Path) -> Result<Vec<u8>> {
     match std::fs::read(file) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
+        Ok(bytes) => Ok(bytes),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Vec::new()),
         Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
     }
 }
@@ -164,20 +166,24 @@ fn quote(value: &str) -> String {
     if value.contains(['#', ';']) || value.trim() != value { format!("\"{escaped}\"") } else { escaped }
 }
 
-/// The text of a file with the last line that sets `key` replaced, or a line added at the end of the key's section.
-fn with_setting(text: &str, key: &str, value: &str) -> Result<String> {
+/// A file with the last line that sets `key` replaced, or a line added at the end of the key's section.
+fn with_setting(file: &[u8], key: &str, value: &str) -> Result<Vec<u8>> {
     let (section, name) = key
         .split_once('.')
         .filter(|(section, name)| is_name(section) && is_name(name))
         .with_context(|| format!("`{key}` is not of the form `section.name`"))?;
-    let setting = format!("\t{name} = {}", quote(value));
-    let mut lines: Vec<String> = text.lines().map(String::from).collect();
+    let setting = format!("\t{name} = {}", quote(value)).into_bytes();
+    // Lines stay bytes, so that comments in any encoding survive.
+    let mut lines: Vec<_> =
+        file.split_inclusive(|&byte| byte == b'\n').map(|line| line.trim_ascii_end().to_vec()).collect();
     let (mut inside, mut section_end, mut existing) = (false, None, None);
-    for (index, line) in text.lines().enumerate() {
-        match parse_line(line) {
+    for (index, line) in lines.iter().enumerate() {
+        match parse_line(&String::from_utf8_lossy(line)) {
             Ok(Line::Section(found)) => inside = found.eq_ignore_ascii_case(section),
             Ok(Line::Setting { name: found, comment, .. }) if inside && found.eq_ignore_ascii_case(name) => {
-                existing = Some((index, comment));
+                let marks = (0..line.len()).rev().filter(|&at| b"#;".contains(&line[at]));
+                let start = marks.take(comment.matches(['#', ';']).count()).last().unwrap_or(line.len());
+                existing = Some((index, [&setting, &b" "[..], &line[start..]].concat().trim_ascii_end().to_vec()));
             }
             Ok(Line::Setting { .. }) => {}
             Ok(Line::Blank) | Err(_) => continue,
@@ -187,12 +193,12 @@ fn with_setting(text: &str, key: &str, value: &str) -> Result<String> {
         }
     }
     match (existing, section_end) {
-        (Some((index, comment)), _) => lines[index] = format!("{setting} {comment}").trim_end().to_owned(),
+        (Some((index, line)), _) => lines[index] = line,
         (None, Some(end)) => lines.insert(end, setting),
-        (None, None) => lines.extend([format!("[{section}]"), setting]),
+        (None, None) => lines.extend([format!("[{section}]").into_bytes(), setting]),
     }
-    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    Ok(lines.join(line_end) + line_end)
+    let line_end: &[u8] = if file.windows(2).any(|pair| pair == b"\r\n") { b"\r\n" } else { b"\n" };
+    Ok([&lines.join(line_end), line_end].concat())
 }
 
 #[cfg(test)]
@@ -219,19 +225,24 @@ mod tests {
         assert_eq!(skipped, [5]);
     }
 
+    fn set(text: &str, key: &str, value: &str) -> String {
+        String::from_utf8(with_setting(text.as_bytes(), key, value).unwrap()).unwrap()
+    }
+
     #[test]
     fn setting_a_key_keeps_the_comments() {
-        let text = "# mine\n[a]\n  x = 1 # why\n\n# next\n[b]\ny = 2\n";
-        assert_eq!(with_setting(text, "a.x", "3").unwrap(), text.replace("  x = 1", "\tx = 3"));
-        assert_eq!(with_setting(text, "a.z", "3").unwrap(), text.replace("why\n", "why\n\tz = 3\n"));
-        assert_eq!(with_setting(text, "c.x", "3").unwrap(), format!("{text}[c]\n\tx = 3\n"));
+        let text = "# mine\n[a]\n  x = \"#\" # why; not\n\n# next\n[b]\ny = 2\n";
+        assert_eq!(set(text, "a.x", "3"), text.replace("  x = \"#\"", "\tx = 3"));
+        assert_eq!(set(text, "a.z", "3"), text.replace("not\n", "not\n\tz = 3\n"));
+        assert_eq!(set(text, "c.x", "3"), format!("{text}[c]\n\tx = 3\n"));
+        assert_eq!(with_setting(b"[a] #\xe9\r\nx=1 #\xe9", "a.x", "2").unwrap(), b"[a] #\xe9\r\n\tx = 2 #\xe9\r\n");
     }
 
     proptest! {
         #![proptest_config(perfx_testkit::seeded(256))]
         #[test]
         fn what_is_set_is_read_back(text in "([ab#=\\[\\]\" ]{0,5}\n){0,5}", value in "[a-c #;\"\\\\\n\t=é]{0,8}") {
-            let (config, _) = parse(&with_setting(&text, "a.b", &value).unwrap());
+            let (config, _) = parse(&set(&text, "a.b", &value));
             prop_assert_eq!(config.get("a.b"), Some(value.as_str()));
         }
     }

@@ -19,9 +19,7 @@ use anyhow::{Result, bail};
 pub use config::Config;
 pub use options::{Options, Row, Support, Takes};
 pub use parse::{Parsed, did_you_mean};
-#[allow(unused_imports)]
-pub use terminal::{ColorChoice, Output, Progress, Terminal, printable};
-#[allow(unused_imports)]
+pub use terminal::{ColorChoice, Progress, Terminal, printable};
 pub use value::{FromValue, List};
 
 /// A command of perfx. The implementing type holds its settings.

@@ -121,7 +121,10 @@ impl<S> Match<'_, S> {
             Takes::Required(what) => {
                 Some(parser.value().ok().with_context(|| format!("option `{name}` needs a value: {what}"))?)
             }
-            Takes::Attached(_) => parser.optional_value(),
+            // cargo flamegraph writes `-z=3`.
+            Takes::Attached(_) => parser.optional_value().map(|value| {
+                value.to_str().and_then(|text| text.strip_prefix('=')).map_or(value.clone(), OsString::from)
+            }),
             Takes::Optional(_) => parser
                 .optional_value()
                 .or_else(|| parser.try_raw_args()?.next_if(|word| !word.as_encoded_bytes().starts_with(b"-"))),
@@ -197,7 +200,7 @@ mod tests {
             ("-d -1 --delay=-1 --dsos", "dsos true; delay -1; delay -1"),
             ("--no-quiet --inherit --no-inh", "quiet false; no-inherit false; no-inherit true"),
             ("--header --header-o --qu", "header true; header-only true; quiet true"),
-            ("-z -z3 --level=4 --level 5", "level None; level Some(3); level Some(4); level None; <5>"),
+            ("-z -z=3 --level=4 --level 5", "level None; level Some(3); level Some(4); level None; <5>"),
             ("-g flat -g -q --no-graph -g", "graph Some(\"flat\"); graph None; quiet true; no graph; graph None"),
             ("-p 1,2 --aio=2 a -q -- -z", "pid [1, 2]; quiet true; <a>; <-z>"),
             ("-q -h --wrong", "help"),

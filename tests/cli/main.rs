@@ -2,13 +2,19 @@
 
 mod annotate;
 mod command_line;
+mod list;
+mod record;
+mod record_attach;
+mod record_files;
 mod report;
 mod run;
 mod script;
 mod script_fields;
 mod stacks;
+mod stat;
 mod timeline;
 mod tracepoints;
+mod workload;
 
 use std::process::{Command, Output};
 
@@ -28,9 +34,14 @@ macro_rules! need_profiling {
 /// Whether this user may do what `kernel.perf_event_paranoid` allows everybody at `level`.
 pub fn may_profile(level: i32) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let setting = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
     let is_root = std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0);
-    setting.and_then(|text| text.trim().parse::<i32>().ok()).is_some_and(|setting| is_root || setting <= level)
+    everybody_may_profile(if is_root { i32::MAX } else { level })
+}
+
+/// Whether `kernel.perf_event_paranoid` is at most `level`.
+fn everybody_may_profile(level: i32) -> bool {
+    let setting = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok();
+    setting.and_then(|text| text.trim().parse::<i32>().ok()).is_some_and(|setting| setting <= level)
 }
 
 /// The program with `arguments`, which are split at white space. Add those that hold spaces with `arg`.

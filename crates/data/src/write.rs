@@ -179,12 +179,14 @@ fn pipe_preamble(header: &Header, features: &Features) -> io::Result<Vec<u8>> {
     Words::from(&[MAGIC, PIPE_HEADER_SIZE as u64][..]).write(&mut out);
     let attr_size = header.attr_size();
     for event in header.events() {
-        if attr_size + 8 * event.ids().len() > LARGEST_BODY {
+        // Ids only tell events apart, so a single event can do without most of them.
+        let listed = &event.ids()[..event.ids().len().min((LARGEST_BODY - attr_size) / 8)];
+        if listed.len() < event.ids().len() && header.events().len() > 1 {
             return Err(io::Error::other("an event has more counters than a pipe can list; write to a file"));
         }
         write_record(RecordType::ATTR, 0, &mut out, |out| {
             event.attr().write(attr_size, out);
-            Words::from(event.ids()).write(out);
+            Words::from(listed).write(out);
         });
     }
     for (number, bytes) in features.iter() {

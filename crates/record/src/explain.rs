@@ -59,7 +59,8 @@ fn missing_permission(event: &Event, site: Site) -> String {
         return "recording namespaces needs root or CAP_PERFMON".into();
     }
     let level = kernel_setting("perf_event_paranoid").unwrap_or(2);
-    let sees_kernel = event.wishes.own_levels && !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
+    let cannot_fall_back = event.wishes.own_levels || attr.kind > kind::BREAKPOINT;
+    let sees_kernel = cannot_fall_back && !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
     let needs = [
         (attr.kind == kind::TRACEPOINT && attr.sample_type.contains(SampleType::RAW), -1, "recording a tracepoint"),
         (site.thread.is_none(), 0, "profiling whole CPUs"),

@@ -59,6 +59,10 @@ pub fn negotiate<T>(event: &mut Event, mut open: impl FnMut(&Attr) -> Result<T, 
                 return Ok(opened);
             }
             Err(error) if ask_for_less(&mut wanted, error) => {}
+            // A PMU such as `msr` cannot leave the kernel out, so the permission is what is missing.
+            Err(Errno::INVAL) if event.attr.kind > kind::BREAKPOINT && wanted.has_left_kernel_of(event) => {
+                return Err(Errno::ACCESS);
+            }
             Err(error) => return Err(error),
         }
     }
@@ -69,13 +73,7 @@ fn ask_for_less(event: &mut Event, error: Errno) -> bool {
     let attr = &mut event.attr;
     let is_sampled_cycles = attr.kind == kind::HARDWARE && attr.config as u32 == 0 && attr.sample_period != 0;
     if matches!(error, Errno::ACCESS | Errno::PERM) {
-        if event.wishes.own_levels || attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
-            return false;
-        }
-        attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
-        let has_modifiers =
-            event.name.contains('/') || event.name.matches(':').count() > usize::from(attr.kind == kind::TRACEPOINT);
-        event.name += if has_modifiers && attr.kind != kind::BREAKPOINT { "u" } else { ":u" };
+        return leave_out_kernel(event);
     } else if !is_unsupported(error) {
         return false;
     } else if event.wishes.most_precise && attr.precise_ip() > 0 {
@@ -88,6 +86,24 @@ fn ask_for_less(event: &mut Event, error: Errno) -> bool {
         return false;
     }
     true
+}
+
+/// Asks for less of the kernel: first no samples in it, and then none of its frames, which new kernels guard too.
+fn leave_out_kernel(event: &mut Event) -> bool {
+    let attr = &mut event.attr;
+    if attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+        let has_frames = attr.sample_type.contains(SampleType::CALLCHAIN)
+            && !attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL);
+        attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+        return has_frames;
+    }
+    if !event.wishes.own_levels {
+        attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        let own_colons = usize::from(attr.kind == kind::TRACEPOINT);
+        let has_modifiers = event.name.contains('/') || event.name.matches(':').count() > own_colons;
+        event.name += if has_modifiers && attr.kind != kind::BREAKPOINT { "u" } else { ":u" };
+    }
+    !event.wishes.own_levels
 }
 
 fn open_with_concessions<T>(attr: Attr, open: &mut impl FnMut(&Attr) -> Result<T, Errno>) -> Result<(Attr, T), Errno> {

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use perfx_data::AttrFlags;
+use perfx_data::{Attr, AttrFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -84,8 +84,8 @@ impl Counters {
 
     /// Fails if all the threads had ended or were forbidden.
     pub fn ensure_attached(&mut self) -> Result<()> {
-        let has_tried = |(event, state): (&Event, &State)| event.tool.is_none() && *state == State::Untried;
-        if self.opened.is_empty() && self.events.iter().zip(&self.states).any(has_tried) {
+        let is_untried = |(event, state): (&Event, &State)| event.tool.is_none() && *state == State::Untried;
+        if self.opened.is_empty() && self.events.iter().zip(&self.states).any(is_untried) {
             return Err(self.denial.take().unwrap_or_else(|| anyhow!("there is no running thread to measure")));
         }
         Ok(())
@@ -105,6 +105,7 @@ impl Counters {
             }
             let needs_cpus = self.events[index].cgroup.is_some() && site.thread.is_some();
             ensure!(!needs_cpus, "a cgroup is watched on whole CPUs; add `-a` or `-C`");
+            leader = leader.filter(|_| self.events[index].is_member);
             if leader.is_none() {
                 self.events[index].attr.flags |= start_flags;
             }
@@ -140,7 +141,7 @@ impl Counters {
     fn open_one(&mut self, index: usize, site: Site, leader: Option<usize>, notify: Notify) -> Result<Counter, Errno> {
         let event = &mut self.events[index];
         let cgroup = event.cgroup.as_ref().map(|name| self.cgroups[name].as_fd());
-        let leader = leader.filter(|_| event.is_member).map(|leader| &self.opened[leader].counter);
+        let leader = leader.map(|leader| &self.opened[leader].counter);
         if self.states[index] == State::Settled {
             return Counter::open(&event.attr, site, leader, cgroup);
         }
@@ -149,6 +150,10 @@ impl Counters {
         self.states[index] = State::Settled;
         if event.attr.kind != wanted.attr.kind && !wanted.wishes.implicit {
             notify(Notice::Warning(format!("this machine cannot sample `{}`; taking `{}`", wanted.name, event.name)));
+        }
+        if event.has_left_kernel_of(&wanted) && event.attr.sample_period != 0 && happens_in_kernel(&event.attr) {
+            let (name, remedy) = (&wanted.name, "kernel.perf_event_paranoid at 1 or less, or CAP_PERFMON");
+            notify(Notice::Warning(format!("`{name}` happens in the kernel, so its samples need {remedy}")));
         }
         if (wanted.attr.flags - event.attr.flags).contains(AttrFlags::INHERIT) {
             notify(Notice::Warning(format!("before Linux 6.12, `{}` cannot follow new threads with `:S`", event.name)));
@@ -167,6 +172,11 @@ impl Counters {
         }
         Ok(())
     }
+}
+
+fn happens_in_kernel(attr: &Attr) -> bool {
+    let name = Attr { kind: attr.kind, config: attr.config, ..Attr::default() }.default_name();
+    ["context-switches", "cpu-migrations", "cgroup-switches"].contains(&name.as_str())
 }
 
 fn apply_filter(counter: &Counter, event: &Event) -> Result<()> {

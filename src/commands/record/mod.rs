@@ -103,7 +103,7 @@ fn is_piped() -> bool {
 fn warn_of_losses(&Summary { samples, lost, throttled, .. }: &Summary, terminal: &Terminal) {
     if lost > 0 {
         let share = 100.0 * lost as f64 / (samples + lost) as f64;
-        terminal.warn(format!("lost {lost} samples ({share:.2}%) to full buffers; raise `-m`, or sample less often"));
+        terminal.warn(format!("lost {lost} samples ({share:.2}%); sample less often, or raise `-m`"));
     }
     if throttled > 0 {
         terminal.warn(format!("the kernel paused sampling {throttled} times to keep within kernel.perf_event_max_sample_rate; sample less often"));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use perfx_record::{NumberMarks, number_marks};
+use perfx_view::text::escape;
 use serde_json::Value;
 
 use super::metrics::{Metric, metric};
@@ -45,11 +46,6 @@ pub struct Printer<'a> {
     aggregation: Aggregation,
     marks: NumberMarks,
     intervals: usize,
-}
-
-/// A name from a thread or from the user, which must neither split a row nor drive the terminal.
-fn escaped(name: &str) -> String {
-    name.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// The count in its unit, whether that is a whole number, and the unit.
@@ -116,7 +112,7 @@ impl<'a> Printer<'a> {
         }
         let count = if runs.len() > 1 { format!(" ({} runs)", runs.len()) } else { String::new() };
         let heading = subject.map_or(String::new(), |subject| {
-            format!("\n Performance counter stats for {}{count}:\n\n", escaped(subject))
+            format!("\n Performance counter stats for {}{count}:\n\n", escape(subject))
         });
         let gap = if body.is_empty() { "" } else { "\n" };
         self.write(&format!("{heading}{body}{gap}{}\n", self.times(runs, &mean)))
@@ -181,7 +177,7 @@ impl<'a> Printer<'a> {
     fn prefix_columns(&self, row: &Row, stamp: Stamp) -> String {
         let time =
             if let Stamp::Interval(time) = stamp { format!("{:16.9} ", time.as_secs_f64()) } else { String::new() };
-        let label = escaped(&row.place.label);
+        let label = escape(&row.place.label);
         match self.place_column() {
             None => time,
             Some(("thread", width, _)) => format!("{time}{label:>width$} "),
@@ -198,7 +194,7 @@ impl<'a> Printer<'a> {
         };
         let column = self.place_column();
         let counters = column.filter(|&(.., counters)| counters).map(|_| row.counters.to_string());
-        [first, column.map(|_| escaped(&row.place.label)), counters].into_iter().flatten().collect()
+        [first, column.map(|_| escape(&row.place.label).into()), counters].into_iter().flatten().collect()
     }
 
     fn prefix_members(&self, row: &Row, stamp: Stamp) -> Vec<(&'static str, String)> {
@@ -221,8 +217,8 @@ impl<'a> Printer<'a> {
     }
 
     fn columns(&self, (row, metric): &Line) -> String {
-        let mut text = format!("{:>18} {:4} {:32}", self.count_text(row), amount(row).2, escaped(&row.event.name));
-        text.extend(row.event.cgroup.as_ref().map(|cgroup| format!(" {:16}", escaped(cgroup))));
+        let mut text = format!("{:>18} {:4} {:32}", self.count_text(row), amount(row).2, escape(&row.event.name));
+        text.extend(row.event.cgroup.as_ref().map(|cgroup| format!(" {:16}", escape(cgroup))));
         text.extend(
             metric
                 .as_ref()
@@ -236,8 +232,8 @@ impl<'a> Printer<'a> {
     }
 
     fn fields(&self, (row, metric): &Line) -> Vec<String> {
-        let mut fields = vec![self.count_text(row), amount(row).2.into(), escaped(&row.event.name)];
-        fields.extend(row.event.cgroup.as_deref().map(escaped));
+        let mut fields = vec![self.count_text(row), amount(row).2.into(), escape(&row.event.name).into()];
+        fields.extend(row.event.cgroup.as_deref().map(|cgroup| escape(cgroup).into()));
         fields.extend(row.noise.map(|noise| format!("{noise:.2}%")));
         fields.extend([row.running.to_string(), format!("{:.2}", running_percent(row))]);
         fields.extend(

@@ -109,6 +109,11 @@ impl Event {
         self.wishes.own_levels = true;
     }
 
+    /// Whether it does without the kernel, which the event that was asked for does not.
+    pub(crate) fn has_left_kernel_of(&self, asked: &Self) -> bool {
+        (self.attr.flags - asked.attr.flags).contains(AttrFlags::EXCLUDE_KERNEL)
+    }
+
     /// Those of some CPUs that can count it.
     pub(crate) fn cpus_among(&self, cpus: &CpuSet) -> Vec<Option<u32>> {
         cpus.iter().filter(|&cpu| self.cpus.as_ref().is_none_or(|own| own.contains(cpu))).map(Some).collect()

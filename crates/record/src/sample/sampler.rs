@@ -25,7 +25,9 @@ use crate::{Machine, Scope, Supervisor, Target};
 /// What the kernel lets every user lock for each CPU.
 const USUAL_RING: usize = 512 << 10;
 const LARGEST_RING: usize = 8 << 20;
-/// All rings together stay below this, unless the usual size exceeds it.
+/// Holds any one record.
+const SMALLEST_RING: usize = 128 << 10;
+/// All rings together stay below this, unless there are thousands.
 const RING_BUDGET: usize = 256 << 20;
 /// Each pass finds the threads that were started by those which the last pass found.
 const ATTACH_PASSES: usize = 8;
@@ -263,7 +265,7 @@ fn usual_size(events: &[Event], rings: usize) -> usize {
     let wanted =
         events.iter().filter(|event| !event.attr.is_dummy()).map(bytes_per_second).fold(0, u64::saturating_add) / 8;
     let affordable = 1 << (RING_BUDGET / rings.max(1)).max(1).ilog2();
-    (wanted.min(LARGEST_RING as u64) as usize).min(affordable).max(USUAL_RING)
+    (wanted.min(LARGEST_RING as u64) as usize).max(USUAL_RING).min(affordable).max(SMALLEST_RING)
 }
 
 fn header_of(counters: &Counters) -> Result<Header> {
