@@ -3,8 +3,11 @@
 mod analysis;
 mod annotate;
 mod config;
+mod data;
 mod diff;
 mod evlist;
+mod export;
+mod flamegraph;
 mod help;
 mod list;
 mod measuring;
@@ -36,7 +39,10 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<annotate::Annotate>(),
     Entry::of::<report::MemReport>(),
     Entry::of::<diff::Diff>(),
+    Entry::of::<flamegraph::Flamegraph>(),
+    Entry::of::<export::Export>(),
     Entry::of::<script::Script>(),
+    Entry::of::<data::Convert>(),
     Entry::of::<evlist::Evlist>(),
     // The rest
     Entry::of::<config::ConfigCommand>(),

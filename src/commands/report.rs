@@ -47,10 +47,7 @@ impl Command for Report {
             .include(TableOptions::options(), |s| &mut s.table)
             .include(TableOptions::mode_options(), |s| &mut s.table)
             .include(FilterOptions::options(), |s| &mut s.filter)
-            .value("--symbol-filter=TEXT", "only functions whose name holds this", |s, text| {
-                s.filter.filter.symbol_part = Some(text)
-            })
-            .switch("-U, --hide-unresolved", "only code that has a symbol", |s, on| s.filter.filter.named_only = on)
+            .include(FilterOptions::symbol_options(), |s| &mut s.filter)
             .switch("--group", "show events side by side; recorded groups are by default", |s, on| s.grouped = Some(on))
             .config("report.group")
             .include(SymbolOptions::options(), |s| &mut s.symbols)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use perfx_data::Header;
 
+use crate::stream::Slice;
 use crate::{FileId, Files, LocationId, Names};
 
 /// Smaller gaps are not worth a note.
@@ -34,6 +35,15 @@ impl Gaps {
         }
         if stack.next_back() == Some(LocationId::TRUNCATED) {
             *self.cut.entry(names.place(stack.next_back().unwrap_or(location)).location.file).or_default() += samples;
+        }
+    }
+
+    /// Counts every sample of a slice.
+    pub fn count_slice(&mut self, slice: &Slice) {
+        for chunk in slice.chunks {
+            for (item, location) in chunk.items.iter().filter_map(|item| Some((item, item.location?))) {
+                self.count(slice.names, location, chunk.stack(item).iter().map(|frame| frame.location), 1);
+            }
         }
     }
 

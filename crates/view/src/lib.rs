@@ -5,6 +5,8 @@
 
 pub mod annotate;
 pub mod diff;
+pub mod export;
+pub mod flamegraph;
 pub mod header;
 pub mod report;
 pub mod script;

@@ -30,6 +30,16 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.chars().count() <= width {
         return name.into();
     }
+    let mut outline = outline(name);
+    if outline.len() > width {
+        let head = width / 4;
+        outline.splice(head..outline.len() - width.saturating_sub(head + 1), (width > 0).then_some('…'));
+    }
+    String::from_iter(outline).into()
+}
+
+/// A name without its parameters and generic arguments.
+pub(crate) fn outline(name: &str) -> Vec<char> {
     const OPERATOR: [char; 8] = ['o', 'p', 'e', 'r', 'a', 't', 'o', 'r'];
     let (mut outline, mut depth) = (Vec::new(), 0usize);
     for character in name.chars() {
@@ -42,11 +52,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         }
         depth = if opens { depth + 1 } else { depth.saturating_sub(matches!(character, '>' | ')').into()) };
     }
-    if outline.len() > width {
-        let head = width / 4;
-        outline.splice(head..outline.len() - width.saturating_sub(head + 1), (width > 0).then_some('…'));
-    }
-    String::from_iter(outline).into()
+    outline
 }
 
 /// `part` as a percentage of `total`; 0 if there is no total.

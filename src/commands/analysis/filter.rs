@@ -84,6 +84,22 @@ impl FilterOptions {
             )
     }
 
+    /// The further options of those that choose among functions.
+    pub fn symbol_options() -> Options<Self> {
+        Options::<Self>::new()
+            .value("--symbol-filter=TEXT", "only functions whose name holds this", |s, text| {
+                s.filter.symbol_part = Some(text)
+            })
+            .switch("-U, --hide-unresolved", "only code that has a symbol", |s, on| s.filter.named_only = on)
+    }
+
+    /// Whether any sample may be left out.
+    pub fn is_set(&self) -> bool {
+        let Filter { comms, pids, tids, .. } = &self.filter;
+        let lengths = [comms.len(), pids.len(), tids.len(), self.times.len(), self.selection.cpus.len()];
+        self.filter.needs_frames() || lengths.iter().any(|&length| length > 0)
+    }
+
     fn set_times(&mut self, text: String) -> Result<()> {
         self.times = text.split(':').map(Times::parse).collect::<Result<_>>()?;
         self.time_text = Some(text);

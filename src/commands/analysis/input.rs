@@ -1,17 +1,21 @@
 //! Which recording to read, and opening it.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use perfx_binary::Locator;
 use perfx_data::{Header, Reader, Summary};
 use perfx_profile::{Detail, Files, Gaps, Lookup, Session};
 
 use crate::cli::{Context, Options, Progress};
+
+/// What messages call it.
+const STDIN: &str = "standard input";
 
 /// The options that name the recording.
 #[derive(Clone, Default)]
@@ -29,6 +33,12 @@ pub struct Recording {
     pub written: Option<SystemTime>,
 }
 
+/// An input that need not be a recording.
+pub enum Opened {
+    Recording(Box<Recording>),
+    Text { name: PathBuf, text: String },
+}
+
 impl Input {
     pub fn options() -> Options<Self> {
         Options::<Self>::new()
@@ -40,28 +50,57 @@ impl Input {
 
     /// Opens the recording. Without `-i`, a pipe on standard input goes before `perf.data`.
     pub fn open(&self) -> Result<Recording> {
-        let stdin = std::io::stdin().as_fd().try_clone_to_owned().map(std::fs::File::from);
-        let is_piped =
-            || stdin.as_ref().is_ok_and(|file| file.metadata().is_ok_and(|about| about.file_type().is_fifo()));
-        let default = || Path::new(if is_piped() { "-" } else { "perf.data" });
-        let path = self.path.as_deref().unwrap_or_else(default);
-        if path == Path::new("-") {
-            let name = PathBuf::from("standard input");
-            return Ok(Recording { reader: Reader::from_stream(stdin?, &name)?, name, written: None });
-        }
+        let Some(path) = self.checked_path()? else { return Recording::from_stream(stdin()?, STDIN.into()) };
         let about = path.metadata().ok();
-        match &about {
-            None if self.path.is_none() => {
-                bail!("there is no perf.data here; make one with `record`, or name one with -i")
-            }
-            Some(about) if !self.force && belongs_to_a_stranger(about) => {
-                bail!("{} belongs to another user, who may have forged it; add -f to read it", path.display())
-            }
-            _ => {}
-        }
         let written = about.filter(|about| !about.file_type().is_fifo()).and_then(|about| about.modified().ok());
         Ok(Recording { reader: Reader::open(path)?, name: path.into(), written })
     }
+
+    /// As [`Self::open`], unless the input is text, which is then read whole.
+    pub fn open_or_read(&self) -> Result<Opened> {
+        let as_recording = |recording| Opened::Recording(Box::new(recording));
+        let path = self.checked_path()?;
+        if path.is_some_and(Path::is_dir) {
+            return self.open().map(as_recording);
+        }
+        let name = PathBuf::from(path.unwrap_or(STDIN.as_ref()));
+        let unreadable = || format!("cannot read {}", name.display());
+        let (mut file, mut bytes) = (path.map_or_else(stdin, File::open).with_context(unreadable)?, Vec::new());
+        (&file).take(8).read_to_end(&mut bytes).with_context(unreadable)?;
+        match bytes[..] {
+            [] => bail!("{} is empty", name.display()),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => bail!("{} is UTF-16; save it as UTF-8", name.display()),
+            _ if !perfx_data::is_recording(&bytes) && !bytes.contains(&0) => {
+                file.read_to_end(&mut bytes).with_context(unreadable)?;
+                Ok(Opened::Text { text: String::from_utf8_lossy(&bytes).into_owned(), name })
+            }
+            _ if path.is_some_and(Path::is_file) => self.open().map(as_recording),
+            _ => Recording::from_stream(io::Cursor::new(bytes).chain(file), name).map(as_recording),
+        }
+    }
+
+    /// The file to read, or `None` for standard input.
+    fn checked_path(&self) -> Result<Option<&Path>> {
+        let is_piped = || stdin().and_then(|file| file.metadata()).is_ok_and(|about| about.file_type().is_fifo());
+        let default = || Path::new(if is_piped() { "-" } else { "perf.data" });
+        let path = self.path.as_deref().unwrap_or_else(default);
+        if path == Path::new("-") {
+            return Ok(None);
+        }
+        match path.metadata() {
+            Err(_) if self.path.is_none() => {
+                bail!("there is no perf.data here; make one with `record`, or name one with -i")
+            }
+            Ok(about) if !self.force && belongs_to_a_stranger(&about) => {
+                bail!("{} belongs to another user, who may have forged it; add -f to read it", path.display())
+            }
+            _ => Ok(Some(path)),
+        }
+    }
+}
+
+fn stdin() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
 fn belongs_to_a_stranger(file: &Metadata) -> bool {
@@ -69,6 +108,10 @@ fn belongs_to_a_stranger(file: &Metadata) -> bool {
 }
 
 impl Recording {
+    fn from_stream(stream: impl Read + Send + 'static, name: PathBuf) -> Result<Self> {
+        Ok(Self { reader: Reader::from_stream(stream, &name)?, name, written: None })
+    }
+
     pub fn header(&self) -> &Header {
         self.reader.header()
     }

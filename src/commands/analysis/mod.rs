@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod code;
+mod draft;
 mod filter;
 mod input;
 mod modes;
@@ -10,7 +11,8 @@ mod table;
 mod times;
 
 pub use code::CodeOptions;
+pub use draft::Draft;
 pub use filter::{FilterOptions, NameList};
-pub use input::{HeaderOptions, Input, Recording};
+pub use input::{HeaderOptions, Input, Opened, Recording};
 pub use symbols::SymbolOptions;
 pub use table::{MEMORY_KEYS, TableOptions};

@@ -117,6 +117,11 @@ pub struct Reader {
     size: Option<u64>,
 }
 
+/// Whether a file that starts with these bytes says that it is a recording, of any age or byte order.
+pub fn is_recording(start: &[u8]) -> bool {
+    [MAGIC.to_le_bytes(), MAGIC.to_be_bytes(), *b"PERFFILE"].iter().any(|magic| start.starts_with(magic))
+}
+
 impl Reader {
     /// Opens a file, a named pipe, or a directory that `record --threads` made.
     pub fn open(path: &Path) -> Result<Self, Error> {

@@ -59,8 +59,7 @@ impl Filter {
     /// Whether a row is kept, as far as its frames do not matter.
     #[inline]
     pub fn admits_row(&self, profile: &Profile, row: &Row) -> bool {
-        let names = &profile.thread_names;
-        self.admits_thread(row.thread, || names.text_or_id(names.best(row.thread), row.thread.tid))
+        self.admits_thread(row.thread, || profile.thread_names.shown(row.thread))
             && is_among(&self.parallelism, profile.attribute(row, Attribute::Parallelism))
     }
 

@@ -3,9 +3,11 @@
 mod annotation;
 mod branch_keys;
 mod callers;
+mod caption;
 mod columns;
 mod comparison;
 mod filter;
+mod flame_graph;
 mod hierarchy;
 mod histogram;
 mod history;
@@ -14,20 +16,26 @@ mod memory_keys;
 mod noise;
 mod pairing;
 mod paths;
+mod sieve;
+mod stacks;
 mod trace_keys;
 mod tree;
 
 pub use annotation::{Annotation, Annotator, Facts, Label, Line, NoCode, PercentType, Spot, Subject, Subjects};
 pub use callers::Parent;
+pub use caption::{Caption, Category};
 pub use columns::{Column, Measure, Reading, Stat, Table};
 pub use comparison::{Change, Comparison, Computation, DiffQuery, Difference, PairedRow, same_event};
 pub use filter::Filter;
+pub use flame_graph::{Costs, FlameBox, FlameGraph, FlameLabel};
 pub use hierarchy::{Hierarchy, Level, Node};
 pub use histogram::{EntryId, Histogram};
 pub use history::{BranchCounts, BranchNote};
 pub use keys::{Align, SortKey, source_line_text};
 pub use pairing::Pairing;
 pub use regex::Regex;
+pub use sieve::{Picked, Picker, Sieve};
+pub use stacks::{Folded, Side, Stacks};
 pub use trace_keys::TraceKeys;
 pub use tree::{Branch, CallTree, Threshold};
 

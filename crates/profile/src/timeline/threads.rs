@@ -92,6 +92,11 @@ impl ThreadNames {
         thread.comm.or_else(|| Some(self.first_and_last.get(&(thread.tid, thread.birth))?.0))
     }
 
+    /// The text of that, or the stand-in.
+    pub fn shown(&self, thread: Thread) -> Cow<'_, str> {
+        self.text_or_id(self.best(thread), thread.tid)
+    }
+
     /// The last name of the thread with this id and [`Thread::birth`].
     pub fn last(&self, tid: i32, birth: u32) -> Option<CommId> {
         Some(self.first_and_last.get(&(tid, birth))?.1)

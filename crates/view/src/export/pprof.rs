@@ -1,0 +1,300 @@
+//! pprof's `profile.proto`, gzipped.
+//!
+//! A folded profile has forgotten where each process loaded a file. So a file has one mapping, at the addresses that
+//! its ELF headers state, and pprof can disassemble it.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use libdeflater::{CompressionLvl, Compressor};
+use perfx_data::features;
+use perfx_profile::query::{Caption, Category, Picker};
+use perfx_profile::{FileId, FunctionId, FunctionKind, LocationId, Names, Profile, Row, SourceFileId};
+use prost::Message;
+use rayon::prelude::*;
+
+use super::{Numbering, Quantity, build_id, signed};
+
+const PAGE: u64 = 4096;
+/// Higher levels take twice the time for a tenth of the size.
+const GZIP_LEVEL: i32 = 2;
+
+/// The messages and fields of `profile.proto` that are written. Texts are indexes in the table of strings.
+pub mod proto {
+    #![allow(missing_docs)]
+
+    use prost::Message;
+
+    #[derive(Message)]
+    pub struct Profile {
+        #[prost(message, repeated, tag = "1")]
+        pub sample_type: Vec<ValueType>,
+        #[prost(message, repeated, tag = "2")]
+        pub sample: Vec<Sample>,
+        #[prost(message, repeated, tag = "3")]
+        pub mapping: Vec<Mapping>,
+        #[prost(message, repeated, tag = "4")]
+        pub location: Vec<Location>,
+        #[prost(message, repeated, tag = "5")]
+        pub function: Vec<Function>,
+        #[prost(string, repeated, tag = "6")]
+        pub string_table: Vec<String>,
+        #[prost(int64, tag = "9")]
+        pub time_nanos: i64,
+        #[prost(int64, tag = "10")]
+        pub duration_nanos: i64,
+        #[prost(message, optional, tag = "11")]
+        pub period_type: Option<ValueType>,
+        #[prost(int64, tag = "12")]
+        pub period: i64,
+    }
+
+    #[derive(Clone, Copy, Message)]
+    pub struct ValueType {
+        #[prost(int64, tag = "1")]
+        pub kind: i64,
+        #[prost(int64, tag = "2")]
+        pub unit: i64,
+    }
+
+    #[derive(Message)]
+    pub struct Sample {
+        #[prost(uint64, repeated, tag = "1")]
+        pub location_id: Vec<u64>,
+        #[prost(int64, repeated, tag = "2")]
+        pub value: Vec<i64>,
+        #[prost(message, repeated, tag = "3")]
+        pub label: Vec<Label>,
+    }
+
+    #[derive(Clone, Copy, Message)]
+    pub struct Label {
+        #[prost(int64, tag = "1")]
+        pub key: i64,
+        #[prost(int64, tag = "2")]
+        pub text: i64,
+    }
+
+    #[derive(Message)]
+    pub struct Mapping {
+        #[prost(uint64, tag = "1")]
+        pub id: u64,
+        #[prost(uint64, tag = "2")]
+        pub memory_start: u64,
+        #[prost(uint64, tag = "3")]
+        pub memory_limit: u64,
+        #[prost(uint64, tag = "4")]
+        pub file_offset: u64,
+        #[prost(int64, tag = "5")]
+        pub filename: i64,
+        #[prost(int64, tag = "6")]
+        pub build_id: i64,
+        #[prost(bool, tag = "7")]
+        pub has_functions: bool,
+        #[prost(bool, tag = "8")]
+        pub has_filenames: bool,
+        #[prost(bool, tag = "9")]
+        pub has_line_numbers: bool,
+        #[prost(bool, tag = "10")]
+        pub has_inline_frames: bool,
+    }
+
+    #[derive(Message)]
+    pub struct Location {
+        #[prost(uint64, tag = "1")]
+        pub id: u64,
+        #[prost(uint64, tag = "2")]
+        pub mapping_id: u64,
+        #[prost(uint64, tag = "3")]
+        pub address: u64,
+        #[prost(message, repeated, tag = "4")]
+        pub line: Vec<Line>,
+    }
+
+    #[derive(Message)]
+    pub struct Line {
+        #[prost(uint64, tag = "1")]
+        pub function_id: u64,
+        #[prost(int64, tag = "2")]
+        pub line: i64,
+    }
+
+    #[derive(Message)]
+    pub struct Function {
+        #[prost(uint64, tag = "1")]
+        pub id: u64,
+        #[prost(int64, tag = "2")]
+        pub name: i64,
+        #[prost(int64, tag = "3")]
+        pub system_name: i64,
+        #[prost(int64, tag = "4")]
+        pub filename: i64,
+    }
+}
+
+/// A profile in the making.
+pub struct Pprof {
+    message: proto::Profile,
+    strings: Numbering<Arc<str>>,
+    /// By mapping: whether it is a main program's, and the period that was sampled in it.
+    prominence: Vec<(bool, u64)>,
+}
+
+impl Default for Pprof {
+    fn default() -> Self {
+        let mut pprof = Self { message: Default::default(), strings: Default::default(), prominence: Vec::new() };
+        pprof.string("");
+        pprof
+    }
+}
+
+/// The ids that one recording's things have been given.
+struct Ids<'a> {
+    profile: &'a Profile,
+    names: &'a Names,
+    /// By a file and how far its addresses are from its offsets.
+    mappings: HashMap<(FileId, u64), u64>,
+    functions: HashMap<(FunctionId, Option<SourceFileId>), u64>,
+}
+
+impl Pprof {
+    /// Adds the rows that `picker` keeps.
+    pub fn add(&mut self, profile: &Profile, names: &Names, picker: &Picker) {
+        let mut rows = Vec::from_iter(picker.rows(profile, names));
+        let id_of =
+            self.add_locations(&rows, Ids { profile, names, mappings: <_>::default(), functions: <_>::default() });
+        let ids = |row: &Row<'_>| {
+            Vec::from_iter([&row.location].into_iter().chain(row.stack).map(|location| id_of[location.index()]))
+        };
+        let who = |row: &Row| (row.thread.pid, row.thread.tid, row.thread.birth, row.thread.comm.map(|comm| comm.0));
+        let mut rows: Vec<_> = rows.par_drain(..).map(|row| (who(&row), ids(&row), row)).collect();
+        // Samples that start alike compress better, and their order must not be the fold's.
+        let key = |row: &Row| (row.cost.period, row.cost.samples);
+        rows.par_sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| a.1.iter().rev().cmp(b.1.iter().rev())).then(key(&a.2).cmp(&key(&b.2)))
+        });
+
+        let (host, mut labels) = (profile.header.features.get(features::HOSTNAME), HashMap::default());
+        for (_, location_id, Row { thread, cost, .. }) in rows {
+            let label = labels.entry(thread).or_insert_with(|| {
+                let name = profile.thread_names.shown(thread).into_owned();
+                let texts = [("thread", name), ("pid", thread.pid.to_string()), ("tid", thread.tid.to_string())];
+                let texts = texts.into_iter().chain(host.clone().map(|host| ("host", host)));
+                Vec::from_iter(
+                    texts.map(|(key, text)| proto::Label { key: self.string(key), text: self.string(&text) }),
+                )
+            });
+            let mapping = self.message.location[location_id[0] as usize - 1].mapping_id.checked_sub(1);
+            if let Some((_, period)) = mapping.map(|index| &mut self.prominence[index as usize]) {
+                *period = period.saturating_add(cost.period);
+            }
+            let value = vec![signed(cost.samples), signed(cost.period)];
+            self.message.sample.push(proto::Sample { location_id, value, label: label.clone() });
+        }
+        self.add_times(profile);
+    }
+
+    fn add_times(&mut self, profile: &Profile) {
+        let Some(times) = profile.header.features.get(features::SAMPLE_TIME) else { return };
+        let message = &mut self.message;
+        message.duration_nanos = message.duration_nanos.saturating_add(signed(times.last.saturating_sub(times.first)));
+        if let (0, Some(clock)) = (message.time_nanos, profile.header.features.get(features::CLOCK_DATA)) {
+            message.time_nanos = signed(clock.wall_ns.wrapping_add(times.first.wrapping_sub(clock.clock_ns)));
+        }
+    }
+
+    /// Adds the locations of some rows. Returns their ids, by location.
+    fn add_locations(&mut self, rows: &[Row], mut ids: Ids) -> Vec<u64> {
+        let mut id_of = vec![0; ids.names.place_count()];
+        rows.iter().flat_map(|row| row.stack.iter().chain([&row.location])).for_each(|at| id_of[at.index()] = 1);
+        let mut used = Vec::from_iter((0..id_of.len() as u32).map(LocationId).filter(|at| id_of[at.index()] != 0));
+        used.par_sort_unstable_by_key(|&at| ids.names.place(at).location);
+        for location in used {
+            id_of[location.index()] = self.add_location(location, &mut ids);
+        }
+        id_of
+    }
+
+    fn add_location(&mut self, location: LocationId, ids: &mut Ids) -> u64 {
+        let (names, place) = (ids.names, ids.names.place(location));
+        let address = place.elf_address.map_or(place.location.offset.0, |address| address.0);
+        let is_mapped = place.location.file != FileId::UNKNOWN;
+        let mapping_id = if is_mapped { self.mapping(location, address, ids) } else { 0 };
+        // pprof names an address without a function after its file, and can look it up later.
+        let is_named = |function| !is_mapped || names.function(function).kind != FunctionKind::Address;
+        let frames = Some(names.frames(location)).filter(|_| is_named(names.own_frame(location).function));
+        let line = Vec::from_iter(frames.unwrap_or_default().iter().map(|frame| proto::Line {
+            function_id: self.function(frame.function, frame.line.map(|at| at.file), ids),
+            line: frame.line.map_or(0, |at| at.line.into()),
+        }));
+        if let Some(mapping) = mapping_id.checked_sub(1).map(|index| &mut self.message.mapping[index as usize]) {
+            mapping.has_functions |= !line.is_empty();
+            mapping.has_line_numbers |= line.iter().any(|line| line.line != 0);
+            mapping.has_filenames = mapping.has_line_numbers;
+            mapping.has_inline_frames = mapping.has_line_numbers && names.detail().inlines;
+        }
+        let id = self.message.location.len() as u64 + 1;
+        self.message.location.push(proto::Location { id, mapping_id, address, line });
+        id
+    }
+
+    /// Locations come sorted, so a mapping's first is its lowest.
+    fn mapping(&mut self, location: LocationId, address: u64, ids: &mut Ids) -> u64 {
+        let location = ids.names.place(location).location;
+        let (file, distance) = (&ids.profile.files[location.file], address.wrapping_sub(location.offset.0));
+        let id = *ids.mappings.entry((location.file, distance)).or_insert_with(|| {
+            let (id, memory_start) = (self.message.mapping.len() as u64 + 1, address / PAGE * PAGE);
+            let mapping = proto::Mapping {
+                id,
+                memory_start,
+                file_offset: memory_start.wrapping_sub(distance),
+                filename: self.string(file.path()),
+                build_id: build_id(file).map_or(0, |id| self.string(&id.to_string())),
+                ..Default::default()
+            };
+            self.message.mapping.push(mapping);
+            self.prominence.push((Category::of_file(file) == Category::Program, 0));
+            id
+        });
+        self.message.mapping[id as usize - 1].memory_limit = (address | (PAGE - 1)).saturating_add(1);
+        id
+    }
+
+    fn function(&mut self, id: FunctionId, source: Option<SourceFileId>, ids: &mut Ids) -> u64 {
+        *ids.functions.entry((id, source)).or_insert_with(|| {
+            let function = ids.names.function(id);
+            let name = self.string(&Caption::name_of(function, &ids.profile.files));
+            // pprof demangles a function again, in its own way, if its two names are equal and look like C++.
+            let system_name = if function.name == function.raw_name { 0 } else { self.string(&function.raw_name) };
+            let filename = source.map_or(0, |file| self.string(&ids.names.source_file(file).path.to_string_lossy()));
+            let id = self.message.function.len() as u64 + 1;
+            self.message.function.push(proto::Function { id, name, system_name, filename });
+            id
+        })
+    }
+
+    fn string(&mut self, text: &str) -> i64 {
+        self.strings.number(text.into()).into()
+    }
+
+    /// Writes the profile.
+    pub fn write(mut self, quantity: &Quantity, out: &mut dyn Write) -> io::Result<()> {
+        let unit = if quantity.is_time { "nanoseconds" } else { "count" };
+        let types = [("samples", "count"), (&quantity.event, unit)];
+        let types = types.map(|(kind, unit)| proto::ValueType { kind: self.string(kind), unit: self.string(unit) });
+        let Self { mut message, strings, prominence } = self;
+        let sum = |index: usize| message.sample.iter().fold(0i64, |sum, s| sum.saturating_add(s.value[index]));
+        message.period = sum(1) / sum(0).max(1);
+        (message.sample_type, message.period_type) = (types.into(), Some(types[1]));
+        // pprof takes the first mapping for the main program.
+        message.mapping.sort_by_key(|mapping| std::cmp::Reverse(prominence[mapping.id as usize - 1]));
+        message.string_table = strings.values.iter().map(|text| text.to_string()).collect();
+
+        let plain = message.encode_to_vec();
+        let mut compressor = Compressor::new(CompressionLvl::new(GZIP_LEVEL).unwrap_or_default());
+        let mut packed = vec![0; compressor.gzip_compress_bound(plain.len())];
+        let length = compressor.gzip_compress(&plain, &mut packed).map_err(io::Error::other)?;
+        out.write_all(&packed[..length])
+    }
+}

@@ -1,0 +1,60 @@
+//! `perfx data convert`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result, ensure};
+use perfx_view::export::json::Json;
+
+use super::analysis::{FilterOptions, Input, SymbolOptions};
+use super::export::{Content, Destination, Needed, SourceOptions, Sources};
+use crate::cli::{Command, Context, Options};
+
+#[derive(Default)]
+pub struct Convert {
+    input: Input,
+    output: Option<PathBuf>,
+    sources: SourceOptions,
+}
+
+impl Command for Convert {
+    const NAME: &str = "data convert";
+    const SUMMARY: &str = "Write every sample of a recording as JSON";
+
+    fn options() -> Options<Self> {
+        Options::<Self>::new()
+            .value("--to-json=FILE", "the file to write, or - for standard output", |s, path| s.output = Some(path))
+            .include(Input::options().without("--force"), |s| &mut s.input)
+            .switch("-f, --force", "replace the file, and read those of another user", |s, on| s.sources.force = on)
+            .include(FilterOptions::options(), |s| &mut s.sources.filter)
+            .include(SymbolOptions::options(), |s| &mut s.sources.symbols)
+            .ignored(&["-v, --verbose"], "perfx has no debugging output")
+            .refused(&["--to-ctf=DIR", "--all", "--tod"], "the Common Trace Format is not written")
+    }
+
+    fn run(mut self, _: Vec<OsString>, context: &Context) -> Result<ExitCode> {
+        let output = self.output.context("name the file to write with --to-json")?;
+        let is_free = self.sources.force || output == *"-" || !output.is_file();
+        ensure!(is_free, "{} exists; add --force to replace it", output.display());
+        (self.sources.paths, self.sources.symbols.inline) = (Vec::from_iter(self.input.path), false);
+        let mut sources = Sources::new(self.sources, None, Vec::new(), context)?;
+        let mut out =
+            Destination::open(&output, Content { is_text: true, is_private: true }, &sources.inputs, context)?;
+
+        let recording = sources.inputs[0].open()?;
+        let (name, written) = (recording.name.clone(), recording.written.unwrap_or_else(SystemTime::now));
+        let json = Json::start(recording.header(), recording.reader.file_layout(), written, out.writer());
+        let mut json = json.context("cannot write the output")?;
+        let needed = Needed { lines: false, every_event: true };
+        sources.stream((0, recording), needed, |slice, picker| json.add(slice, picker, out.writer()))?;
+        out.finish(|out| json.finish(out))?;
+
+        let (name, megabytes) = (name.display(), output.metadata().map_or(0, |about| about.len()) as f64 / 1048576.0);
+        let say = |text| context.terminal.say(format_args!("[ perf data convert: Converted {text} ]"));
+        say(format!("'{name}' into JSON data '{}'", output.display()));
+        say(format!("and wrote {megabytes:.3} MB ({} samples)", json.samples));
+        Ok(ExitCode::SUCCESS)
+    }
+}
