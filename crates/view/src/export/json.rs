@@ -59,7 +59,7 @@ impl Json {
         };
         Ok(Self {
             fields: header.event_ids().map(fields_of).collect(),
-            names_kernel_functions: tracepoints.iter().any(|(_, format)| format.needs_symbols()),
+            names_kernel_functions: tracepoints.need_symbols(),
             places: Vec::new(),
             pieces: Workers::default(),
             samples: 0,
