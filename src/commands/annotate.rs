@@ -247,12 +247,17 @@ fn sampled_files<'a>(scope: &Scope<'a>, counts: impl Fn(&Function) -> bool) -> V
 
 fn why_not_found(scope: &Scope, name: &str, filter: &Filter) -> String {
     let is_admitted = |function: &Function| filter.admits_function(function, &scope.profile.files);
+    let names = scope.names.functions().iter().filter(|function| is_admitted(function)).map(|function| &*function.name);
+    // The C library runs `__memcpy_evex` for `memcpy`.
+    let variant =
+        names.clone().filter(|other| other.contains(name)).min_by_key(|other| (other.ends_with("@plt"), other.len()));
+    let similar = variant.map(|other| format!("; did you mean `{other}`?")).or_else(|| did_you_mean(name, names));
     let has_it = |file: &&CodeFile| file.image().is_some_and(|image| !image.functions_named(name).is_empty());
     if let Some(file) = sampled_files(scope, is_admitted).into_iter().find(has_it) {
-        return format!("`{name}` of {} has no samples; `report` lists the functions that have some", file.name());
+        let hint = similar.as_deref().unwrap_or("; `report` lists the functions that have some");
+        return format!("`{name}` of {} has no samples{hint}", file.name());
     }
-    let names = scope.names.functions().iter().filter(|function| is_admitted(function)).map(|function| &*function.name);
-    let hint = did_you_mean(name, names).unwrap_or_else(|| {
+    let hint = similar.unwrap_or_else(|| {
         let nameless = sampled_files(scope, |function| function.kind != FunctionKind::Symbol && is_admitted(function));
         let gap = nameless.first().map(|file| format!(", and some code has no names here: {}", file.why_unnamed()));
         format!("; inlined code counts for its caller{}", gap.unwrap_or_default())

@@ -265,6 +265,7 @@ fn what_cannot_be_shown_says_why() {
         ("0x10", "cannot annotate `0x10`: /gone/lib.so: not found"),
         ("-d porg", "no sample is in porg"),
         ("spim", "did you mean `spin`?"),
+        ("lp", "did you mean `helper`?"),
         ("idle", "`idle` of prog has no samples"),
         ("whatever", "has no names here: /gone/lib.so"),
         ("spin --objdump /gone/objdump", "/gone/objdump failed"),
@@ -283,6 +284,32 @@ fn arm64_is_read_on_any_host() {
     story_of(&scratch).samples(1, &format!("{:#x}", BASE + 0x1004)).save("perf.data");
     let shown = rows(&stdout_of(perfx_command(&scratch, "annotate --stdio f").env("PATH", "")));
     assert_rows(&shown, &["0.00 : 1000: ldr x1, [x0, #16]", "100.00 : 1004: cbnz x1, 1000 <f>"]);
+}
+
+#[test]
+fn other_architectures_go_through_objdump() {
+    need_programs!("clang", "ld.lld", "llvm-objdump");
+    let scratch = Scratch::default();
+    scratch.write("a.s", ".type f, @function\nf: addi a0, a0, -1\nbnez a0, f\nret\n.size f, . - f\n");
+    scratch.sh("clang --target=riscv64 -march=rv64g -mno-relax -c a.s; ld.lld -shared -Ttext=0x1000 a.o -o prog");
+    story_of(&scratch).samples(1, &format!("{:#x}", BASE + 0x1004)).save("perf.data");
+    let shown = annotate(&scratch, "--stdio2 --objdump llvm-objdump f");
+    assert_rows(&shown, &["0: addi a0, a0, -1", "100.00 ↑ bnez a0, 0", "← ret"]);
+}
+
+#[test]
+fn a_module_comes_from_its_file() {
+    need_programs!(GCC);
+    let scratch = Scratch::default();
+    scratch.write("m.c", "int first(void) { return 1; }\nint second(void) { return 2; }\n");
+    scratch.sh(&format!("{GCC} -g -O1 -fcf-protection=none -c m.c -o m.ko"));
+    let mut story = Story::new(&scratch, SampleType::empty());
+    story.switch_to(-1, 0).head.mode = CpuMode::Kernel;
+    story.map("/m.ko", 0xffff_ffff_c000_0000, 0x1000, 0).switch_to(100, 100);
+    story.samples(1, "0xffffffffc0000006").save("perf.data");
+    let shown = perfx(&scratch, "annotate --stdio --symfs . second");
+    assert_contains(&shown, ": 2    int second(void) { return 2; }\n  100.00 :");
+    assert_contains(&shown, "mov    $0x2,%eax");
 }
 
 #[test]
