@@ -1,12 +1,16 @@
 //! Tests that run the program, with a module for each topic.
 
 mod annotate;
+mod branches;
 mod command_line;
+mod diff;
 mod list;
+mod memory;
 mod record;
 mod record_attach;
 mod record_files;
 mod report;
+mod report_views;
 mod run;
 mod script;
 mod script_fields;

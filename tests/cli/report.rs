@@ -7,7 +7,7 @@ use perfx_testkit::{Scratch, Story, stdout_of};
 use crate::{assert_contains, perfx, perfx_command, perfx_stderr, rows};
 
 /// Ten samples: five in `leaf`, three in `parse` and two in `walk`, which calls itself.
-fn tree(scratch: &Scratch) {
+pub fn tree(scratch: &Scratch) {
     let mut story = Story::new(scratch, SampleType::CALLCHAIN | SampleType::CPU);
     story.name("prog", true).program("prog", 0x40_0000, &["main", "parse", "walk"]);
     story.program("libleaf.so", 0x7000_0000, &["leaf"]);
@@ -16,7 +16,7 @@ fn tree(scratch: &Scratch) {
     story.samples(2, "main;walk;walk").samples(1, "main;walk;leaf").save("perf.data");
 }
 
-fn report(scratch: &Scratch, options: &str) -> Vec<String> {
+pub fn report(scratch: &Scratch, options: &str) -> Vec<String> {
     rows(&perfx(scratch, &format!("report --stdio -q {options}")))
 }
 

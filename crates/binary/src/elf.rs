@@ -240,6 +240,15 @@ impl ElfFile {
         })
     }
 
+    /// The address of a variable that starts as zeros, from the offset that it would have if the file held those.
+    pub fn zeroed_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+        self.segments().iter().find_map(|segment| {
+            let within = offset.0.checked_sub(segment.offset.0)?;
+            let address = segment.address.0.checked_add(within)?;
+            (segment.file_size..segment.size).contains(&within).then_some(ElfAddress(address))
+        })
+    }
+
     /// The offset in the program's file from which an address is loaded.
     pub fn file_offset(&self, address: ElfAddress) -> Option<FileOffset> {
         self.extent_from(address).map(|(offset, _)| offset)

@@ -90,6 +90,11 @@ impl Image {
         }
     }
 
+    /// The ELF address of an offset beyond what the file holds of a segment, as in `.bss`.
+    pub fn zeroed_address(&self, offset: FileOffset) -> Option<ElfAddress> {
+        self.file.as_ref().filter(|_| self.shift.is_none())?.zeroed_address(offset)
+    }
+
     /// The reverse of [`Self::elf_address`].
     pub fn file_offset(&self, address: ElfAddress) -> Option<FileOffset> {
         match self.shift {

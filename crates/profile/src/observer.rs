@@ -184,7 +184,13 @@ impl Observer<'_> {
 
     /// The location of a sample's data, which the kernel may have touched on behalf of the process.
     pub fn locate_data(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
-        self.locate(view, moment, RawFrame::new(address, owner(view, address), Role::Data))
+        let mut location = self.find(view, moment, RawFrame::new(address, owner(view, address), Role::Data));
+        if self.timeline.files[location.file].kind() == FileKind::Anonymous
+            && let Some((file, offset)) = zeroed_variable(self.timeline, view, address)
+        {
+            location = Location { file, offset, ..location };
+        }
+        self.number(location)
     }
 
     /// The location of one end of a branch, which may have crossed between the process and the kernel.
@@ -196,6 +202,14 @@ impl Observer<'_> {
 #[inline]
 pub(crate) fn branch_end(view: &View, address: u64) -> RawFrame {
     RawFrame::new(address, owner(view, address), Role::Instruction)
+}
+
+/// Most of a program's `.bss` is mapped without a file, right behind its other variables.
+fn zeroed_variable(timeline: &Timeline, view: &View, address: u64) -> Option<(FileId, FileOffset)> {
+    let mappings = &view.process.mappings;
+    let data = mappings.find(mappings.find(address)?.start.checked_sub(1)?).filter(|below| !below.executable)?;
+    let offset = data.file_offset(address);
+    timeline.files[data.file].image()?.zeroed_address(offset).map(|_| (data.file, offset))
 }
 
 /// Whose an address is, where no record says so.

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail, ensure};
 use perfx_data::attr::BranchSampleType;
-use perfx_data::{Attr, AttrFlags, Header, SampleType};
+use perfx_data::{Attr, AttrFlags, Header, SampleType, features};
 use perfx_profile::query::{Query, Regex};
 use perfx_profile::{Attribute, Unit};
 
@@ -31,6 +31,17 @@ pub struct Modes {
     pub parent_required: bool,
     pub time_quantum: Option<u64>,
     pub sort_member: usize,
+}
+
+/// What the other options say about the thing to count.
+#[derive(Clone, Copy)]
+pub struct Hints {
+    /// A key was named that only branches have.
+    pub has_branch_keys: bool,
+    /// Branch histories were asked for.
+    pub history: bool,
+    /// Something was asked for that is made of call stacks.
+    pub uses_stacks: bool,
 }
 
 impl Modes {
@@ -64,9 +75,12 @@ impl Modes {
             })
     }
 
-    /// What to count in a recording. `has_branch_keys` says whether the user named a key that only branches have.
-    pub fn unit(&self, header: &Header, has_branch_keys: bool, history: bool) -> Result<Unit> {
+    /// What to count in a recording.
+    pub fn unit(&self, header: &Header, Hints { has_branch_keys, history, uses_stacks }: Hints) -> Result<Unit> {
         let insists = self.branches == Some(true) || has_branch_keys;
+        if insists && uses_stacks {
+            bail!("branches have no call stacks; leave out -b and its keys, or use --branch-history");
+        }
         if insists && (self.memory || history || self.branches == Some(false)) {
             bail!("-b and its keys count branches, which --mem-mode, --branch-history and --no-branch-stack do not");
         }
@@ -78,7 +92,8 @@ impl Modes {
             ensure!(any_event(header, is_of_memory), "this recording has no memory samples; use `mem record`, or -d");
             return Ok(Unit::Weights);
         }
-        let by_default = self.branches.is_none() && !history && !self.latency && any_event(header, has_branches);
+        let is_announced = header.features.fields(features::BRANCH_STACK).is_some() && any_event(header, has_branches);
+        let by_default = is_announced && self.branches.is_none() && !(history || uses_stacks || self.latency);
         Ok(if insists || by_default { Unit::Branches } else { Unit::Samples })
     }
 }

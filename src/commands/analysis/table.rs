@@ -11,7 +11,7 @@ use perfx_profile::query::{
 use perfx_view::report::Style;
 
 use super::call_graph::CallGraph;
-use super::modes::{Modes, any_event, check_recorded};
+use super::modes::{Hints, Modes, any_event, check_recorded};
 use crate::cli::{Config, FromValue, List, Options, did_you_mean};
 
 const DEFAULT_KEYS: &str = "comm,dso,symbol";
@@ -197,20 +197,12 @@ impl TableOptions {
         config: &Config,
     ) -> Result<(Query, Style)> {
         let graph = self.graph.over(CallGraph::configured(config).context("the settings in [call-graph]")?);
-        let named = Table::new(&self.fields.columns, &self.sort.columns);
-        let is_of_history = |measure| matches!(measure, Measure::Predicted | Measure::Aborts | Measure::Cycles);
-        let history = self.modes.history || graph.history || named.measures().any(is_of_history);
-        let unit = self.modes.unit(header, named.keys().any(|key| key.needs().unit == Unit::Branches), history)?;
-        let has_stacks = any_event(header, Attr::has_stacks);
-        if graph.wanted == Some(true) && !has_stacks && !history {
+        let hints = self.hints(&graph);
+        let (unit, history) = (self.modes.unit(header, hints)?, hints.history);
+        let has_stacks = any_event(header, Attr::has_stacks) && unit != Unit::Branches;
+        if self.graph.wanted == Some(true) && !has_stacks && !history {
             bail!("-g needs call stacks, which this recording lacks; record with -g or --call-graph");
         }
-        let searches_stacks =
-            self.modes.parent.is_some() || self.modes.parent_required || self.ignore_callees.is_some();
-        if unit == Unit::Branches && (searches_stacks || self.graph.wanted == Some(true)) {
-            bail!("branches have no call stacks; add --no-branch-stack to count samples, or --branch-history");
-        }
-        let has_stacks = has_stacks && unit != Unit::Branches;
         // A caller has no data, weight or level of its own to show.
         let children = has_stacks && self.children.unwrap_or(unit == Unit::Samples);
         let default_order = if children && !self.modes.history { ChainOrder::Caller } else { ChainOrder::Callee };
@@ -243,6 +235,18 @@ impl TableOptions {
             ..Style::default()
         };
         Ok((query, style))
+    }
+
+    fn hints(&self, graph: &CallGraph) -> Hints {
+        let named = Table::new(&self.fields.columns, &self.sort.columns);
+        let is_of_history = |measure| matches!(measure, Measure::Predicted | Measure::Aborts | Measure::Cycles);
+        let has_parent = self.modes.parent.is_some() || named.keys().any(|key| key.name == "parent");
+        let searches_stacks = has_parent || self.modes.parent_required || self.ignore_callees.is_some();
+        Hints {
+            has_branch_keys: named.keys().any(|key| key.needs().unit == Unit::Branches),
+            history: self.modes.history || graph.history || named.measures().any(is_of_history),
+            uses_stacks: searches_stacks || self.graph.wanted == Some(true),
+        }
     }
 
     fn default_keys(&self, unit: Unit, traces: &TraceKeys) -> &str {

@@ -56,7 +56,8 @@ impl Answers {
     }
 
     fn ask_image(&mut self, image: &Image, locations: &[Location], detail: Detail) {
-        let addresses = Vec::from_iter(locations.iter().map(|location| image.elf_address(location.offset)));
+        let zeroed = |at: &Location| image.zeroed_address(at.offset).filter(|_| at.role == Role::Data);
+        let addresses = Vec::from_iter(locations.iter().map(|at| image.elf_address(at.offset).or_else(|| zeroed(at))));
         let mut distinct = Vec::from_iter(addresses.iter().flatten().copied());
         distinct.sort_unstable();
         distinct.dedup();

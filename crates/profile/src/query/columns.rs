@@ -145,7 +145,7 @@ impl Measure {
     /// What orders rows by it.
     pub fn of(self, stat: &Stat) -> u64 {
         let Sums { latency, weights, branches } = &stat.sums;
-        let quotient = |sum: u64, count| sum.saturating_mul(QUOTIENT_SCALE).checked_div(count).unwrap_or(0);
+        let quotient = |sum: u64, count: u64| (sum as f64 * QUOTIENT_SCALE as f64 / count.max(1) as f64).round() as u64;
         match self {
             Self::Overhead | Self::Period => stat.own.period,
             Self::Children => stat.inclusive.period,

@@ -164,8 +164,8 @@ impl<'a> Layout<'a> {
                     let text = without_separator(self.histogram.cell(entry, key).1, self.style.separator.as_deref());
                     let text = if cell.is_fixed { cut(&text, cell.width) } else { &text };
                     match align {
-                        Align::Left => out.left(text, if cell.is_padded { cell.width } else { 0 }),
-                        Align::Right => out.right(text, cell.width),
+                        Align::Right if self.gap == 0 => out.right(text, cell.width),
+                        _ => out.left(text, if cell.is_padded { cell.width } else { 0 }),
                     };
                 }
             }
