@@ -189,6 +189,12 @@ impl<S: 'static> Options<S> {
         self
     }
 
+    /// The same rows without their keys of the user's settings, which are another command's.
+    pub fn unconfigured(mut self) -> Self {
+        self.rules.iter_mut().for_each(|rule| rule.row.config = None);
+        self
+    }
+
     /// The description of each option, in the table's order.
     pub fn rows(self) -> Vec<Row> {
         self.rules.into_iter().map(|rule| rule.row).filter(|row| row.names().next().is_some()).collect()

@@ -152,8 +152,28 @@ impl Terminal {
         Progress(Some(Drawn { bar, stop, drawer }))
     }
 
+    /// Keeps messages and progress off a screen that something else draws on, until the result is dropped.
+    pub fn hold(&self) -> Hold {
+        self.held().get_or_insert_default();
+        Hold(self.clone())
+    }
+
+    fn release(&self) {
+        let held = self.held().take().unwrap_or_default();
+        let _ = io::stderr().write_all(held.as_bytes());
+    }
+
     fn held(&self) -> MutexGuard<'_, Option<String>> {
         self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// See [`Terminal::hold`].
+pub struct Hold(Terminal);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }
 
@@ -245,8 +265,7 @@ impl Drop for Output {
         self.writer = None;
         if let Some(mut pager) = self.pager.take() {
             let _ = pager.wait();
-            let held = self.terminal.held().take().unwrap_or_default();
-            let _ = io::stderr().write_all(held.as_bytes());
+            self.terminal.release();
         }
     }
 }

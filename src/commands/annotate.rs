@@ -14,8 +14,9 @@ use perfx_view::annotate::{self, Figure, Form, Style};
 use perfx_view::report::event_groups;
 use perfx_view::source::Sources;
 use perfx_view::text::percent;
+use perfx_view::tui::Start;
 
-use super::analysis::{CodeOptions, FilterOptions, Input, Recording, SymbolOptions};
+use super::analysis::{Browsing, CodeOptions, FilterOptions, Input, Interface, Recording, SymbolOptions, TableOptions};
 use crate::cli::{ColorChoice, Command, Context, Operands, Options, did_you_mean};
 
 /// How many bytes of code are decoded before any is printed. This bounds memory, whatever the recording's size.
@@ -28,6 +29,7 @@ pub struct Annotate {
     filter: FilterOptions,
     code: CodeOptions,
     name: Option<String>,
+    interface: Interface,
     form: Form,
     figure: Option<Figure>,
     summary: bool,
@@ -61,9 +63,10 @@ impl Command for Annotate {
             .switch("--skip-missing", "succeed if only some functions of that name have code", |s, on| {
                 s.skips_missing = on
             })
-            .switch("--stdio", "print every address, as objdump does", |s, _| s.form = Form::Full)
+            .include(Interface::options().without("--stdio"), |s| &mut s.interface)
+            .switch("--stdio", "print every address, as objdump does", |s, on| s.choose_text(Form::Full, on))
             .switch("--stdio2", "print names and jump labels in place of addresses", |s, on| {
-                s.form = if on { Form::Short } else { Form::Full }
+                s.choose_text(Form::Short, on)
             })
             .switch("-l, --print-line", "start each function with its hottest lines", |s, on| s.summary = on)
             .switch("-n, --show-nr-samples", "show numbers of samples", |s, on| s.choose(Figure::Samples, on))
@@ -81,7 +84,6 @@ impl Command for Annotate {
             .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
             .negated(|_| ())
             .refused(&["-D, --dump-raw-trace"], "`report -D` shows the records")
-            .refused(&["--tui", "--gtk"], "annotations are always text")
     }
 
     fn run(mut self, operands: Vec<OsString>, context: &Context) -> Result<ExitCode> {
@@ -92,6 +94,9 @@ impl Command for Annotate {
             _ => bail!("`annotate` takes one function at most; quote a name with spaces, and name a recording with -i"),
         }
         let (style, sources) = (self.style(context)?, self.code.sources()?);
+        if self.interface.opens(Self::NAME, context)? {
+            return self.browse(style, context);
+        }
         let recording = self.input.open()?;
         let progress = recording.progress(context);
         let advance = |bytes| progress.advance(bytes);
@@ -141,6 +146,26 @@ impl Outcome {
 impl Annotate {
     fn choose(&mut self, figure: Figure, on: bool) {
         self.figure = Some(if on { figure } else { Figure::Percent });
+    }
+
+    fn choose_text(&mut self, form: Form, on: bool) {
+        (self.form, self.interface.is_wanted) = (if on { form } else { Form::Full }, Some(!on));
+    }
+
+    fn browse(self, style: Style, context: &Context) -> Result<ExitCode> {
+        let (symbols, filter, code) = (self.symbols.clone(), self.filter.clone(), self.code.clone());
+        let (table, code_style, grouped) = (TableOptions::flat("dso,symbol"), Some(style), self.grouped);
+        let browsing = Browsing {
+            symbols,
+            filter,
+            table,
+            code,
+            code_style,
+            grouped,
+            ..Browsing::new(self.input.clone(), context)
+        };
+        browsing.run(Start::Code(std::sync::Arc::new(move |scope| self.choose_subjects(scope))))?;
+        Ok(ExitCode::SUCCESS)
     }
 
     fn style(&self, context: &Context) -> Result<Style> {

@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod script;
 mod stat;
+mod top;
 mod version;
 
 use std::ffi::OsString;
@@ -32,6 +33,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<run::Run>(),
     Entry::of::<record::Record>(),
     Entry::of::<record::MemRecord>(),
+    Entry::of::<top::Top>(),
     Entry::of::<stat::Stat>(),
     Entry::of::<list::ListCommand>(),
     // Reading a recording

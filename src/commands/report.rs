@@ -11,8 +11,11 @@ pub use mem::MemReport;
 use perfx_profile::query::{Scope, Wording};
 use perfx_profile::{Detail, Tasks};
 use perfx_view::report::{self, Style};
+use perfx_view::tui::Start;
 
-use super::analysis::{CodeOptions, FilterOptions, HeaderOptions, Input, Recording, SymbolOptions, TableOptions};
+use super::analysis::{
+    Browsing, CodeOptions, FilterOptions, HeaderOptions, Input, Interface, Recording, SymbolOptions, TableOptions,
+};
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
 #[derive(Default)]
@@ -23,6 +26,7 @@ pub struct Report {
     filter: FilterOptions,
     table: TableOptions,
     code: CodeOptions,
+    interface: Interface,
     grouped: Option<bool>,
     stats: bool,
     tasks: bool,
@@ -64,7 +68,7 @@ impl Command for Report {
                 s.keeps_empty = !on
             })
             .config("report.skip-empty")
-            .ignored(&["--stdio"], "the report is always text")
+            .include(Interface::options(), |s| &mut s.interface)
             .value("--stdio-color [WHEN]", "colour the text: always, never or auto", |s, when: Option<_>| {
                 s.color = when.unwrap_or(ColorChoice::Always)
             })
@@ -73,11 +77,13 @@ impl Command for Report {
             .include(unsupported(), |s| s)
             .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
             .negated(|_| ())
-            .refused(&["--tui", "--gtk"], "the report is always text")
     }
 
     fn run(mut self, operands: Vec<OsString>, context: &Context) -> Result<ExitCode> {
         self.take_operands(&operands, context)?;
+        if !self.is_text_only() && self.interface.opens("report", context)? {
+            return self.browse(context);
+        }
         let recording = self.input.open()?;
         let header = self.header.text(&recording);
         if self.header.only {
@@ -123,6 +129,21 @@ impl Report {
             _ => anyhow::bail!("`report` takes one part of a symbol's name at most; name a recording with -i"),
         }
         Ok(())
+    }
+
+    /// Whether an option asks for something that only text has.
+    fn is_text_only(&self) -> bool {
+        let asks =
+            [self.header.shown, self.header.only, self.dump, self.tasks, self.mappings, self.stats, self.thread_counts];
+        asks.contains(&true) || self.interface.is_wanted.is_none() && self.table.separator.is_some()
+    }
+
+    fn browse(self, context: &Context) -> Result<ExitCode> {
+        let Self { input, symbols, filter, table, code, grouped, verbose, nanoseconds, .. } = self;
+        let wording = Wording { verbose, nanoseconds, ..Wording::default() };
+        Browsing { symbols, filter, table, code, grouped, wording, ..Browsing::new(input, context) }
+            .run(Start::Report)?;
+        Ok(ExitCode::SUCCESS)
     }
 
     fn print_tasks(&self, recording: Recording, preamble: &str, context: &Context) -> Result<ExitCode> {

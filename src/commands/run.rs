@@ -10,22 +10,24 @@ use perfx_profile::query::{Scope, Wording};
 use perfx_record::record::Destination;
 use perfx_view::summary::{self, Screen};
 
-use super::analysis::{Input, Recording, SymbolOptions};
+use super::analysis::{Browsing, Input, Interface, Recording, SymbolOptions};
 use super::record::Record;
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
+use perfx_view::tui::Start;
 
 /// The size of a summary that goes to no terminal.
 const PLAIN_SCREEN: (u16, u16) = (100, 40);
 
 pub struct Run {
     record: Record,
+    interface: Interface,
 }
 
 impl Default for Run {
     fn default() -> Self {
         let mut record = Record::default();
         record.call_graphs = true;
-        Self { record }
+        Self { record, interface: Interface::default() }
     }
 }
 
@@ -35,16 +37,26 @@ impl Command for Run {
     const OPERANDS: Operands = Operands::Workload("[--] COMMAND...");
 
     fn options() -> Options<Self> {
-        Options::<Self>::new().include(Record::options().without("--dry-run"), |s| &mut s.record)
+        Options::<Self>::new()
+            .include(Record::options().without("--dry-run"), |s| &mut s.record)
+            .include(Interface::options(), |s| &mut s.interface)
     }
 
     fn run(self, command: Vec<OsString>, context: &Context) -> Result<ExitCode> {
         let destination @ Destination::File(_) = self.record.destination() else {
             bail!("`run` prints a summary, so the recording must go to a file; use `record -o-` for a pipe");
         };
+        let opens = self.interface.opens(Self::NAME, context)?;
         let recorded = self.record.record(command, destination, context)?;
         if let Some(path) = recorded.path {
-            summarise(path, context)?;
+            // The summary stays on the terminal once the interface has gone.
+            summarise(path.clone(), context)?;
+            if opens
+                && recorded.samples > 0
+                && recorded.ending.signal.is_none_or(|signal| signal == rustix::process::Signal::INT.as_raw())
+            {
+                Browsing::new(Input { path: Some(path), force: false }, context).run(Start::Report)?;
+            }
         }
         Ok(recorded.ending.pass_on())
     }

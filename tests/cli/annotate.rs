@@ -416,8 +416,7 @@ fn a_screen_can_follow_jumps_and_calls() {
     let scratch = Scratch::default();
     spinning(&scratch);
     with_scope(&scratch, |scope, subjects| {
-        let id = scope.names.functions().iter().position(|function| &*function.name == "spin").unwrap();
-        let subject = subjects.of_function(scope, perfx_profile::FunctionId(id as u32));
+        let subject = subjects.of(scope.names.functions().iter().find(|function| &*function.name == "spin").unwrap());
         let spin = Annotator::default().annotate(scope, &[subject]).remove(0).unwrap();
         assert_eq!((spin.hottest(), spin.facts[3].jump, spin.facts[1].jumps_here), (vec![1, 3], Some(1), 1));
         assert_eq!(spin.subject.virtual_address(ElfAddress(0x1003)), Some(BASE + 0x1003));

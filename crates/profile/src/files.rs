@@ -360,6 +360,26 @@ impl Files {
         id
     }
 
+    /// Lets go of some files that are open. Each is opened afresh when it is next needed.
+    pub(crate) fn close(&mut self, is_chosen: impl Fn(FileId, &CodeFile) -> bool) {
+        for (id, file) in (0..).map(FileId).zip(&mut self.files) {
+            if (file.image.get().is_some() || file.jit_code.get().is_some()) && is_chosen(id, file) {
+                let CodeFile { identity, path, name, listed_build_id, origin, .. } = &**file;
+                *file = Arc::new(CodeFile {
+                    identity: identity.clone(),
+                    path: path.clone(),
+                    name: name.clone(),
+                    listed_build_id: listed_build_id.clone(),
+                    origin: origin.clone(),
+                    image: OnceLock::new(),
+                    jit_code: OnceLock::new(),
+                    prepared: Once::new(),
+                    ..**file
+                });
+            }
+        }
+    }
+
     /// The file of a mapping in user space.
     pub(crate) fn mapped_by(&mut self, mmap: &Mmap) -> FileId {
         const WITHOUT_FILE: [&[u8]; 8] =

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use perfx_data::branch::Branch;
 use perfx_data::sample::context;
-use perfx_data::{Block, Error, EventId, Malformed, Moment, Sample, features};
+use perfx_data::{Batch, Block, Error, EventId, Header, Malformed, Moment, Reader, Sample, features};
 use rayon::prelude::*;
 
+use crate::Timeline;
 use crate::attribute::{Occasion, weight};
 use crate::intern::Interner;
 use crate::leaves::Leaves;
+use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
@@ -69,8 +71,8 @@ impl<'a> Scene<'a> {
 }
 
 struct Folder<'a> {
-    timeline: &'a crate::Timeline,
-    locations: &'a crate::location::Locations,
+    timeline: &'a Timeline,
+    locations: &'a Locations,
     parallelism: &'a Parallelism,
     selection: &'a Selection,
     needs: &'a Needs,
@@ -244,53 +246,76 @@ fn pair(high: u32, low: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-impl Session<'_> {
-    /// Reads the whole recording, and counts its samples.
-    pub fn fold(self, needs: Needs) -> Result<Profile, Error> {
-        let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
-        let mut header = reader.header().clone();
-        let line_size = header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into();
-        let trace_texts = TraceTexts::new(&header, &needs);
-        let workers = Workers::<(Memory, Tally, Leaves)>::default();
-        let (mut parallelism, mut thread_counts) = (Parallelism::default(), ThreadCounts::default());
-        // Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
-        let mut waiting = Vec::<(Moment, Arc<Block>)>::new();
-        let mut settled = Moment(0);
-        let summary = reader.for_each_batch(|mut batch| {
-            let horizon = waiting.first().map_or(settled, |&(floor, _)| floor);
-            timeline.advance(&mut batch, horizon)?;
-            if needs.attributes.contains(&Attribute::Parallelism) {
-                parallelism.advance(&batch, horizon)?;
-            }
-            if needs.thread_counts {
-                thread_counts.read(&batch)?;
-            }
-            progress(batch.stored_size());
-            waiting.extend(batch.blocks.into_iter().filter(|b| b.sample_count() > 0).map(|block| (settled, block)));
-            (settled, header) = (batch.settled, batch.header);
-            let ready = Vec::from_iter(waiting.extract_if(.., |(_, block)| block.latest() <= settled));
-            let (timeline, locations, parallelism) = (&timeline, &locations, &parallelism);
-            let (selection, needs) = (&selection, &needs);
-            let kernel = if trace_texts.needs_symbols() {
-                KernelFunctions::new(&timeline.files)
-            } else {
-                KernelFunctions::default()
-            };
-            let folder = Folder {
-                timeline,
-                locations,
-                parallelism,
-                selection,
-                needs,
-                max_stack,
-                line_size,
-                trace_texts: &trace_texts,
-                kernel,
-            };
-            let fold = |(_, block): (_, Arc<Block>)| workers.with(|worker| folder.fold(&block, worker)).err();
-            ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
-        })?;
-        let workers = workers.into_inner();
+/// A fold that is under way.
+pub(crate) struct Folding {
+    pub header: Arc<Header>,
+    pub timeline: Timeline,
+    pub locations: Locations,
+    pub needs: Needs,
+    pub trace_texts: TraceTexts,
+    selection: Selection,
+    max_stack: usize,
+    line_size: u64,
+    workers: Workers<(Memory, Tally, Leaves)>,
+    parallelism: Parallelism,
+    thread_counts: ThreadCounts,
+    /// Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
+    waiting: Vec<(Moment, Arc<Block>)>,
+    settled: Moment,
+}
+
+impl Folding {
+    pub fn new(session: Session, needs: Needs) -> (Self, Reader) {
+        let Session { reader, timeline, locations, selection, max_stack, .. } = session;
+        let header = reader.header().clone();
+        let folding = Self {
+            line_size: header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into(),
+            trace_texts: TraceTexts::new(&header, &needs),
+            header,
+            timeline,
+            locations,
+            needs,
+            selection,
+            max_stack,
+            workers: Workers::default(),
+            parallelism: Parallelism::default(),
+            thread_counts: ThreadCounts::default(),
+            waiting: Vec::new(),
+            settled: Moment(0),
+        };
+        (folding, reader)
+    }
+
+    /// Counts the samples that a batch settles.
+    pub fn take(&mut self, mut batch: Batch) -> Result<(), Error> {
+        let horizon = self.waiting.first().map_or(self.settled, |&(floor, _)| floor);
+        self.timeline.advance(&mut batch, horizon)?;
+        if self.needs.attributes.contains(&Attribute::Parallelism) {
+            self.parallelism.advance(&batch, horizon)?;
+        }
+        if self.needs.thread_counts {
+            self.thread_counts.read(&batch)?;
+        }
+        self.waiting
+            .extend(batch.blocks.into_iter().filter(|b| b.sample_count() > 0).map(|block| (self.settled, block)));
+        (self.settled, self.header) = (batch.settled, batch.header);
+        let ready = Vec::from_iter(self.waiting.extract_if(.., |(_, block)| block.latest() <= self.settled));
+        let Self { timeline, locations, parallelism, selection, needs, trace_texts, workers, .. } = &*self;
+        let kernel = if trace_texts.needs_symbols() {
+            KernelFunctions::new(&timeline.files)
+        } else {
+            KernelFunctions::default()
+        };
+        let Self { max_stack, line_size, .. } = *self;
+        let folder =
+            Folder { timeline, locations, parallelism, selection, needs, max_stack, line_size, trace_texts, kernel };
+        let fold = |(_, block): (_, Arc<Block>)| workers.with(|worker| folder.fold(&block, worker)).err();
+        ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
+    }
+
+    /// Takes out what has been counted: the rows, and [`Profile::branch_samples`].
+    pub fn drain(&mut self) -> (Rows, HashMap<EventId, u64>) {
+        let workers = std::mem::take(&mut self.workers).into_inner();
         let mut branch_samples = HashMap::default();
         for (&event, count) in workers.iter().flat_map(|(_, tally, _)| &tally.branch_samples) {
             *branch_samples.entry(event).or_default() += count;
@@ -299,7 +324,21 @@ impl Session<'_> {
             leaves.settle(&mut tally.rows);
             tally.rows
         };
-        let rows = workers.into_par_iter().map(rows_of).reduce(Rows::default, Rows::merge);
+        (workers.into_par_iter().map(rows_of).reduce(Rows::default, Rows::merge), branch_samples)
+    }
+}
+
+impl Session<'_> {
+    /// Reads the whole recording, and counts its samples.
+    pub fn fold(self, needs: Needs) -> Result<Profile, Error> {
+        let progress = self.progress;
+        let (mut folding, reader) = Folding::new(self, needs);
+        let summary = reader.for_each_batch(|batch| {
+            progress(batch.stored_size());
+            folding.take(batch)
+        })?;
+        let (rows, branch_samples) = folding.drain();
+        let Folding { header, timeline, locations, needs, thread_counts, trace_texts, .. } = folding;
         let mut profile = Profile::new(header, summary, timeline, locations.since(0), needs, rows);
         (profile.thread_counts, profile.branch_samples) = (thread_counts, branch_samples);
         profile.trace_texts = trace_texts.into_texts();

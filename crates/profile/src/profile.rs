@@ -92,6 +92,16 @@ impl Rows {
         }
     }
 
+    /// Adds a row's cost to the row that is like it.
+    pub fn count(&mut self, row: &Row) {
+        let id = self.intern(row);
+        self.add(id, row.cost);
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        (0..self.costs.len()).map(|id| self.get(id))
+    }
+
     pub fn merge(self, other: Self) -> Self {
         let (mut larger, smaller) = if self.costs.len() >= other.costs.len() { (self, other) } else { (other, self) };
         for (key, &cost) in smaller.keys.iter().zip(&smaller.costs) {
@@ -154,7 +164,7 @@ impl Profile {
 
     /// The rows, in an order that differs from run to run.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
-        (0..self.rows.costs.len()).map(|id| self.rows.get(id))
+        self.rows.iter()
     }
 
     /// A row's value of an attribute, if that was kept.

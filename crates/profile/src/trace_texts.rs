@@ -39,7 +39,7 @@ pub(crate) struct TraceTexts {
     tracepoints: Tracepoints,
     /// For each part that is a field, by event.
     fields: Vec<(&'static TracePart, Vec<Option<FieldText>>)>,
-    all: Mutex<Interner<u64>>,
+    pub all: Mutex<Interner<u64>>,
 }
 
 impl TraceTexts {

@@ -9,14 +9,20 @@ mod words;
 
 use std::io::{self, Write};
 
+pub(crate) use page::path_text;
 pub use page::{Page, Row};
+use perfx_binary::instructions::Flow;
 use perfx_data::EventId;
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Annotation, PercentType, Scope};
 use printer::Printer;
+pub(crate) use words::flow_mark;
 pub use words::{Form, Words};
 
 use crate::source::Sources;
+
+/// Encodings of up to this many bytes line up.
+pub(crate) const ALIGNED_BYTES: usize = 8;
 
 /// What the columns hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +36,17 @@ pub enum Figure {
     Period,
 }
 
+impl Figure {
+    /// The title of the columns.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Percent => "Percent",
+            Self::Samples => "Samples",
+            Self::Period => "Period",
+        }
+    }
+}
+
 /// Which instructions show their address in the short form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OffsetLevel {
@@ -40,6 +57,17 @@ pub enum OffsetLevel {
     Calls,
     /// All.
     All,
+}
+
+impl OffsetLevel {
+    /// The first level at which an instruction shows its address.
+    pub fn of(annotation: &Annotation, index: usize) -> Self {
+        match annotation.instructions()[index].flow {
+            _ if annotation.facts[index].jumps_here > 0 => Self::Targets,
+            Flow::Call => Self::Calls,
+            _ => Self::All,
+        }
+    }
 }
 
 /// How annotations look.

@@ -13,3 +13,5 @@ pub mod script;
 pub mod source;
 pub mod summary;
 pub mod text;
+pub mod top;
+pub mod tui;

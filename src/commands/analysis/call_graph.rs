@@ -95,7 +95,8 @@ impl CallGraph {
         (self.wanted, self.kind) = (Some(true), Some(kind));
     }
 
-    fn apply(&mut self, words: &str) -> Result<()> {
+    /// Takes in the words of a value of `-g`.
+    pub fn apply(&mut self, words: &str) -> Result<()> {
         let mut has_threshold = false;
         for word in words.split(',').map(|word| word.trim().to_ascii_lowercase()).filter(|word| !word.is_empty()) {
             if let Some((_, set)) = WORDS.iter().find(|(known, _)| known.starts_with(&word)) {

@@ -1,15 +1,17 @@
 //! Which recording to read, and opening it.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, bail};
 use perfx_binary::Locator;
 use perfx_data::{Header, Reader, Summary};
+use perfx_profile::parallel::lock;
 use perfx_profile::{Detail, Files, Gaps, Lookup, Session};
 
 use crate::cli::{Context, Options, Progress};
@@ -33,6 +35,25 @@ pub struct Recording {
     pub written: Option<SystemTime>,
 }
 
+/// Opens a recording again.
+pub type Reopen = Box<dyn Fn() -> Result<Recording> + Send>;
+
+/// Reads a pipe, and keeps what came for as long as that can be written.
+struct Tee {
+    pipe: File,
+    copy: Arc<Mutex<io::Result<File>>>,
+}
+
+impl Read for Tee {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let (count, copy) = (self.pipe.read(bytes)?, &mut *lock(&self.copy));
+        if let Ok(Err(error)) = copy.as_mut().map(|file| file.write_all(&bytes[..count])) {
+            *copy = Err(error);
+        }
+        Ok(count)
+    }
+}
+
 /// An input that need not be a recording.
 pub enum Opened {
     Recording(Box<Recording>),
@@ -54,6 +75,27 @@ impl Input {
         let about = path.metadata().ok();
         let written = about.filter(|about| !about.file_type().is_fifo()).and_then(|about| about.modified().ok());
         Ok(Recording { reader: Reader::open(path)?, name: path.into(), written })
+    }
+
+    /// As [`Self::open`], with a way to open the same recording again once it has been read to its end.
+    pub fn open_repeatably(&self) -> Result<(Recording, Reopen)> {
+        let path = self.checked_path()?;
+        if let Some(path) = path.filter(|path| !path.metadata().is_ok_and(|about| about.file_type().is_fifo())) {
+            let (again, recording) = (Self { path: Some(path.into()), ..*self }, self.open()?);
+            let (name, written) = (recording.name.clone(), recording.written);
+            let changed = move || format!("{} has changed since it was read; open it again with `s`", name.display());
+            let reopen = move || Some(again.open()?).filter(|now| now.written == written).with_context(&changed);
+            return Ok((recording, Box::new(reopen)));
+        }
+        let name = PathBuf::from(path.unwrap_or(STDIN.as_ref()));
+        let pipe = path.map_or_else(stdin, File::open).with_context(|| format!("cannot read {}", name.display()))?;
+        let copy = Arc::new(Mutex::new(tempfile::tempfile()));
+        let recording = Recording::from_stream(Tee { pipe, copy: copy.clone() }, name.clone())?;
+        let reopen = move || match &mut *lock(&copy) {
+            Ok(file) => Recording::from_stream(file.rewind().and_then(|()| file.try_clone())?, name.clone()),
+            Err(error) => bail!("{} could not be kept for another pass ({error}); set TMPDIR", name.display()),
+        };
+        Ok((recording, Box::new(reopen)))
     }
 
     /// As [`Self::open`], unless the input is text, which is then read whole.
@@ -148,7 +190,7 @@ impl Recording {
 /// The options that show a recording's header.
 #[derive(Clone, Copy, Default)]
 pub struct HeaderOptions {
-    shown: bool,
+    pub shown: bool,
     /// Nothing but the header is shown.
     pub only: bool,
     whole: bool,

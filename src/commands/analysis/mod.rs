@@ -1,5 +1,6 @@
 //! What the commands that read a recording share: groups of options, and the settings that each fills.
 
+mod browse;
 mod call_graph;
 mod code;
 mod draft;
@@ -10,6 +11,7 @@ mod symbols;
 mod table;
 mod times;
 
+pub use browse::{Browsing, Interface};
 pub use code::CodeOptions;
 pub use draft::Draft;
 pub use filter::{FilterOptions, NameList};

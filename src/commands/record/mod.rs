@@ -14,6 +14,7 @@ use perfx_record::record::{Destination, Recording, Summary, record};
 use perfx_record::sample::CallGraph;
 
 pub use mem::MemRecord;
+pub use options::rates_and_rings;
 
 use super::measuring::{Events, notifier};
 use crate::cli::{Command, Context, Operands, Options, Terminal};

@@ -80,7 +80,7 @@ fn set_call_graph_mode(settings: &mut Record, text: String) -> Result<()> {
     text.parse().map(|mode| settings.call_graph_mode = Some(mode))
 }
 
-fn rates_and_rings() -> Options<Sampling> {
+pub fn rates_and_rings() -> Options<Sampling> {
     Options::<Sampling>::new()
         .checked("-F, --freq=HZ", "samples a second, by default 4000; max is the kernel's limit", |s, text: String| {
             set_rate(

@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::Scope;
+use perfx_data::CpuMode;
+
+use super::{Pin, Scope};
 use crate::selection::is_among;
 use crate::{Attribute, Frame, FunctionKind, Profile, Row, Thread};
 
@@ -25,6 +27,10 @@ pub struct Filter {
     pub named_only: bool,
     /// How many threads were running.
     pub parallelism: Vec<RangeInclusive<u64>>,
+    /// Whose code to leave out.
+    pub hidden_modes: Vec<CpuMode>,
+    /// Texts under any keys.
+    pub pins: Vec<Pin>,
     /// Give shares of what is kept, in place of shares of everything.
     pub relative: bool,
 }
@@ -45,7 +51,7 @@ impl Filter {
 
     /// Whether it looks at frames at all.
     pub fn needs_frames(&self) -> bool {
-        self.needs_symbols() || !self.files.is_empty()
+        self.needs_symbols() || !self.files.is_empty() || !self.hidden_modes.is_empty()
     }
 
     /// Whether a thread is kept. `comm` gives its name.
@@ -69,6 +75,7 @@ impl Filter {
         any_or_empty(&self.files, |name| name == file.name() || name == file.path())
             && any_or_empty(&self.symbols, |name| function.is_called(name, files))
             && self.symbol_part.as_ref().is_none_or(|part| function.name.contains(part))
+            && !self.hidden_modes.contains(&function.mode)
             && !(self.named_only && matches!(function.kind, FunctionKind::Address | FunctionKind::Nameless))
     }
 }

@@ -116,9 +116,14 @@ impl SortKey {
         needs
     }
 
+    /// Whether its values name functions.
+    pub fn names_functions(&self) -> bool {
+        self.naming == Naming::Function
+    }
+
     /// The function that a cell's value names, if this key names functions.
     pub fn function(&self, value: u64) -> Option<FunctionId> {
-        (self.naming == Naming::Function && value != NO_PARENT).then_some(FunctionId(value as u32))
+        (self.names_functions() && value != NO_PARENT).then_some(FunctionId(value as u32))
     }
 }
 

@@ -6,7 +6,9 @@ mod callers;
 mod caption;
 mod columns;
 mod comparison;
+mod edit;
 mod filter;
+mod flame;
 mod flame_graph;
 mod hierarchy;
 mod histogram;
@@ -16,6 +18,7 @@ mod memory_keys;
 mod noise;
 mod pairing;
 mod paths;
+mod pins;
 mod sieve;
 mod stacks;
 mod trace_keys;
@@ -27,12 +30,14 @@ pub use caption::{Caption, Category};
 pub use columns::{Column, Measure, Reading, Stat, Table};
 pub use comparison::{Change, Comparison, Computation, DiffQuery, Difference, PairedRow, same_event};
 pub use filter::Filter;
+pub use flame::{Flame, FlameNode};
 pub use flame_graph::{Costs, FlameBox, FlameGraph, FlameLabel};
 pub use hierarchy::{Hierarchy, Level, Node};
 pub use histogram::{EntryId, Histogram};
 pub use history::{BranchCounts, BranchNote};
 pub use keys::{Align, SortKey, source_line_text};
 pub use pairing::Pairing;
+pub use pins::{Pin, find_part, hottest_location, key_named};
 pub use regex::Regex;
 pub use sieve::{Picked, Picker, Sieve};
 pub use stacks::{Folded, Side, Stacks};
@@ -136,7 +141,8 @@ impl Query {
             lines: self.chains.is_some() && self.chain_key != ChainKey::Function,
             ..Detail::default()
         };
-        self.table.keys().for_each(|key| key.add_demands(&mut needs, &mut detail));
+        let pinned = self.filter.pins.iter().map(|pin| pin.key);
+        self.table.keys().chain(pinned).for_each(|key| key.add_demands(&mut needs, &mut detail));
         self.table.measures().for_each(|measure| _ = measure.demand(&mut needs));
         if needs.unit == Unit::Branches {
             needs.add(Attribute::BranchSource);

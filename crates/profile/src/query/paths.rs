@@ -11,6 +11,7 @@ use super::columns::Sums;
 use super::filter::Verdicts;
 use super::history::{BranchNote, History};
 use super::keys::Value;
+use super::pins::Pinned;
 use super::{ChainKey, Query, Scope};
 use crate::intern::{Interner, Word};
 use crate::{Cost, Frame, LocationId, Needs, Row};
@@ -75,6 +76,7 @@ impl Paths {
             scope,
             query,
             verdicts: Verdicts::new(scope, &query.filter),
+            pinned: Pinned::new(scope, &query.filter.pins),
             callers: Callers::new(scope, query),
             has_sums: query.table.measures().any(|measure| measure.demand(&mut Needs::default())),
             keys: query.table.keys().map(|key| key.value).collect(),
@@ -117,6 +119,7 @@ struct Builder<'a> {
     scope: &'a Scope<'a>,
     query: &'a Query,
     verdicts: Verdicts,
+    pinned: Pinned<'a>,
     callers: Callers<'a>,
     has_sums: bool,
     keys: Vec<Value>,
@@ -135,7 +138,7 @@ impl Builder<'_> {
     fn add(&mut self, member: usize, row: &Row, notes: &[BranchNote]) {
         let (filter, profile) = (&self.query.filter, self.scope.profile);
         let parent = self.callers.parent(row);
-        let admits_thread = filter.admits_row(profile, row) && parent.is_some();
+        let admits_thread = filter.admits_row(profile, row) && parent.is_some() && self.pinned.admits_row(row, parent);
         let class = match profile.branch_source(row) {
             Some(source) => self.branch_class(source, row.location),
             None => self.own_class(row.location),
@@ -188,7 +191,7 @@ impl Builder<'_> {
             return NONE;
         }
         match self.own_class(target) {
-            NONE if self.verdicts.admits(names.own_frame(source)) => self.unfiltered_class(names.own_frame(target)),
+            NONE if self.admits(names.own_frame(source)) => self.unfiltered_class(names.own_frame(target)),
             class => class,
         }
     }
@@ -214,8 +217,12 @@ impl Builder<'_> {
         self.shape_of[location.index()]
     }
 
+    fn admits(&mut self, frame: Frame) -> bool {
+        self.verdicts.admits(frame) && self.pinned.admits_frame(frame)
+    }
+
     fn class(&mut self, frame: Frame) -> u32 {
-        if self.verdicts.admits(frame) { self.unfiltered_class(frame) } else { NONE }
+        if self.admits(frame) { self.unfiltered_class(frame) } else { NONE }
     }
 
     fn unfiltered_class(&mut self, frame: Frame) -> u32 {

@@ -20,6 +20,8 @@ pub enum Threshold {
     Period(u64),
     /// This percentage of what it and its siblings weigh together.
     PercentOfSiblings(f64),
+    /// This period, or this percentage of the whole tree if that is less.
+    PeriodOrPercentOfRow(u64, f64),
 }
 
 /// A run of frames that some stacks share.
@@ -177,7 +179,11 @@ impl Forest {
         if walk.next < walk.end { self.labels[walk.next as usize] } else { NONE }
     }
 
-    fn grow(&self, walks: &mut [Walk], threshold: Threshold) -> CallTree {
+    fn grow(&self, walks: &mut [Walk], mut threshold: Threshold) -> CallTree {
+        if let Threshold::PeriodOrPercentOfRow(period, percent) = threshold {
+            let all = walks.iter().fold(0, |sum: u64, walk| sum.saturating_add(self.costs[walk.path as usize].period));
+            threshold = Threshold::Period(period.min((all as f64 * percent / 100.0) as u64));
+        }
         let mut tree = CallTree::default();
         // A stack in place of recursion, since a tree is as deep as the program's own recursion.
         let mut to_visit = Vec::new();
@@ -221,7 +227,7 @@ impl Forest {
             groups.push((cost, tie_breaker, group));
         }
         let least = match threshold {
-            Threshold::Period(period) => period,
+            Threshold::Period(period) | Threshold::PeriodOrPercentOfRow(period, _) => period,
             Threshold::PercentOfSiblings(percent) => (total.period as f64 * percent / 100.0) as u64,
         };
         groups.retain(|(cost, ..)| cost.period >= least);

@@ -143,6 +143,17 @@ impl Timeline {
         timeline
     }
 
+    /// A timeline that knows the files and names that this one does, and nothing else.
+    pub(crate) fn copy_of_names(&self) -> Self {
+        Self { thread_names: self.thread_names.clone(), cgroups: self.cgroups.clone(), ..Self::new(self.files.clone()) }
+    }
+
+    /// Forgets which names the threads had that have ended, but for these.
+    pub(crate) fn forget_names_but(&mut self, kept: impl Iterator<Item = Thread>) {
+        let living = self.threads.keys().copied().chain(self.members.keys().copied());
+        self.thread_names.retain(&living.chain(kept.flat_map(|thread| [thread.pid, thread.tid])).collect());
+    }
+
     /// The thread with these ids at a moment.
     pub(crate) fn view(&self, pid: i32, tid: i32, moment: Moment) -> View<'_> {
         let mut span = Moment(0)..Moment::END;

@@ -72,6 +72,12 @@ impl ThreadNames {
         self.first_and_last.entry((tid, birth)).or_insert((comm, comm)).1 = comm;
     }
 
+    /// Keeps what is known of these thread ids only.
+    pub(super) fn retain(&mut self, tids: &foldhash::HashSet<i32>) {
+        self.first_and_last.retain(|(tid, _), _| tids.contains(tid));
+        self.process_births.retain(|pid, _| tids.contains(pid));
+    }
+
     /// How many different names there are. Their ids count from 0.
     pub fn count(&self) -> usize {
         self.texts.len()

@@ -31,6 +31,8 @@ pub struct Sink<'a> {
     /// False where samples come long after the records around them, so that readers must sort the whole file.
     marks_rounds: bool,
     has_begun: bool,
+    /// Whether the last round was empty.
+    was_idle: bool,
     summary: Summary,
     /// The kernel reports losses both in the rings and by counter. This is the latter sum.
     lost_by_counter: u64,
@@ -49,6 +51,7 @@ impl<'a> Sink<'a> {
             hits,
             marks_rounds,
             has_begun: false,
+            was_idle: true,
             summary,
             lost_by_counter: 0,
             times: None,
@@ -101,7 +104,8 @@ impl<'a> Sink<'a> {
     }
 
     fn write_round(&mut self, batch: &[u8]) -> Result<()> {
-        if batch.is_empty() {
+        // The first empty round settles the one before it, which a reader at the end of a pipe is waiting for.
+        if std::mem::replace(&mut self.was_idle, batch.is_empty()) && batch.is_empty() {
             return Ok(());
         }
         self.observe(batch);

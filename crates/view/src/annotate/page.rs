@@ -102,7 +102,7 @@ fn ends_something(line: &str) -> bool {
 }
 
 /// The path or the name of a line's file, safe to print.
-pub(super) fn path_text(annotation: &Annotation, line: Line, full_path: bool) -> String {
+pub fn path_text(annotation: &Annotation, line: Line, full_path: bool) -> String {
     let path = &annotation.source_files[line.file as usize].path;
     escape(&path.file_name().filter(|_| !full_path).unwrap_or(path.as_os_str()).to_string_lossy()).into_owned()
 }

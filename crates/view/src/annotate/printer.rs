@@ -1,20 +1,17 @@
 //! One annotation as text.
 
-use perfx_binary::instructions::{Flow, TokenKind};
+use perfx_binary::instructions::TokenKind;
 use perfx_data::{AttrFlags, EventId};
 use perfx_profile::query::{Annotation, Line, Scope, Spot};
 use perfx_profile::{CodeFile, Cost, FunctionKind};
 
 use super::page::path_text;
-use super::{Figure, Form, OffsetLevel, Page, Row, Style, Words, percent_type_name};
+use super::{ALIGNED_BYTES, Figure, Form, OffsetLevel, Page, Row, Style, Words, flow_mark, percent_type_name};
 use crate::report::{events_name, events_title, short_count};
 use crate::text::{Text, escape, heat_color, hex16};
 
 /// The percentage above which `-l` names a line.
 const NOTABLE: f64 = 0.5;
-
-/// Encodings of up to this many bytes line up.
-const ALIGNED_BYTES: usize = 8;
 
 pub struct Printer<'a> {
     scope: &'a Scope<'a>,
@@ -82,14 +79,6 @@ impl<'a> Printer<'a> {
         (self.figure_width + 1) * self.events.len()
     }
 
-    fn figure_name(&self) -> &'static str {
-        match self.style.figure {
-            Figure::Percent => "Percent",
-            Figure::Samples => "Samples",
-            Figure::Period => "Period",
-        }
-    }
-
     fn percent(&self, costs: &[Cost], event: usize) -> f64 {
         self.annotation.percent(costs[event], event, self.style.percent_type)
     }
@@ -129,7 +118,7 @@ impl<'a> Printer<'a> {
         let file = escape(if self.style.full_paths { self.file.path() } else { self.file.name() });
         let heading = format!(
             " {:width$}|\tSource code & Disassembly of {file} for {} ({} samples, percent: {})\n",
-            self.figure_name(),
+            self.style.figure.title(),
             events_name(&self.scope.profile.header, self.events),
             self.annotation.subject.costs[0].samples,
             percent_type_name(self.style.percent_type),
@@ -152,7 +141,7 @@ impl<'a> Printer<'a> {
         let percent_type = percent_type_name(self.style.percent_type);
         out.format(format_args!("Event count (approx.): {}, [percent: {percent_type}]\n", all.period));
         out.format(format_args!("{}() {}\n", escape(&subject.function.name), escape(self.file.path())));
-        out.left(self.figure_name(), self.columns_width()).text("      ");
+        out.left(self.style.figure.title(), self.columns_width()).text("      ");
     }
 
     /// Starts a row that has no figures.
@@ -216,29 +205,17 @@ impl<'a> Printer<'a> {
 
     /// The address where it matters, and an arrow for where control goes.
     fn short_address(&self, index: usize, digits: &[u8], out: &mut Vec<u8>) {
-        let (flow, facts) = (self.annotation.instructions()[index].flow, &self.annotation.facts[index]);
-        match facts.jumps_here {
+        match self.annotation.facts[index].jumps_here {
             _ if !self.style.jump_counts => {}
             0 => _ = out.text("   "),
             count => _ = out.number(count, 3, b' '),
         }
-        let level = match flow {
-            _ if facts.jumps_here > 0 => OffsetLevel::Targets,
-            Flow::Call => OffsetLevel::Calls,
-            _ => OffsetLevel::All,
-        };
-        if level <= self.style.offset_level {
+        if OffsetLevel::of(self.annotation, index) <= self.style.offset_level {
             out.text(" ").extend(digits.iter().chain(b": "));
         } else {
             out.repeated(b' ', digits.len() + 3);
         }
-        out.text(match (flow, facts.jump) {
-            (_, Some(target)) if target > index => "↓ ",
-            (_, Some(_)) => "↑ ",
-            (Flow::Jump | Flow::Call, None) => "→ ",
-            (Flow::Return, None) => "← ",
-            (Flow::Next, None) => "  ",
-        });
+        out.text(flow_mark(self.annotation, index));
     }
 }
 

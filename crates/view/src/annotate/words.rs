@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use perfx_binary::instructions::{Reference, TokenKind, tokens};
+use perfx_binary::instructions::{Flow, Reference, TokenKind, tokens};
 use perfx_profile::query::{Annotation, Label};
 
 use crate::text::escape;
@@ -61,6 +61,17 @@ impl<'a> Words<'a> {
         };
         let all = within(0..self.replaced.start).chain([(None, &*self.reference)]);
         all.chain(within(self.replaced.end..self.text.len())).filter(|(_, text)| !text.is_empty()).collect()
+    }
+}
+
+/// An arrow for where an instruction sends control, in two columns.
+pub fn flow_mark(annotation: &Annotation, index: usize) -> &'static str {
+    match (annotation.instructions()[index].flow, annotation.facts[index].jump) {
+        (_, Some(target)) if target > index => "↓ ",
+        (_, Some(_)) => "↑ ",
+        (Flow::Jump | Flow::Call, None) => "→ ",
+        (Flow::Return, None) => "← ",
+        (Flow::Next, None) => "  ",
     }
 }
 

@@ -104,7 +104,8 @@ pub fn print(
     }
     for events in groups {
         if scope.profile.rows().any(|row| events.contains(&row.event)) {
-            print_table(scope, &Hierarchy::new(scope, query, events), style, out)?;
+            let table = Hierarchy::new(scope, query, events);
+            print_rows(scope, &table, &shown_rows(&table, query, style.percent_limit), style, out)?;
             out.write_all(b"\n\n")?;
         }
     }
@@ -131,7 +132,7 @@ fn preamble(scope: &Scope, query: &Query, histogram: &Histogram, style: &Style) 
 }
 
 /// The rows that reach a percentage, each followed by those below it.
-fn shown_rows(table: &Hierarchy, query: &Query, percent_limit: f64) -> Vec<Node> {
+pub(crate) fn shown_rows(table: &Hierarchy, query: &Query, percent_limit: f64) -> Vec<Node> {
     let is_latency = |column: &Column| matches!(column, Column::Measure(Measure::Latency | Measure::LatencyChildren));
     let measure = match (query.table.order.first().is_some_and(is_latency), query.children) {
         (false, false) => Measure::Overhead,
@@ -151,7 +152,14 @@ fn shown_rows(table: &Hierarchy, query: &Query, percent_limit: f64) -> Vec<Node>
     rows
 }
 
-fn print_table(scope: &Scope, table: &Hierarchy, style: &Style, out: &mut (dyn Write + Send)) -> io::Result<()> {
+/// Prints some rows of a table, with their call trees.
+pub(crate) fn print_rows(
+    scope: &Scope,
+    table: &Hierarchy,
+    rows: &[Node],
+    style: &Style,
+    out: &mut (dyn Write + Send),
+) -> io::Result<()> {
     let layouts = Layout::of_levels(table.levels(), style);
     let last_depth = layouts.len() - 1;
     let Level { query, histogram, inherited_keys, .. } = &table.levels()[last_depth];
@@ -160,7 +168,6 @@ fn print_table(scope: &Scope, table: &Hierarchy, style: &Style, out: &mut (dyn W
         Layout::header(&layouts, &mut text);
         out.write_all(&text)?;
     }
-    let rows = shown_rows(table, query, style.percent_limit);
 
     let weight = if query.children { Measure::Children } else { Measure::Overhead };
     let period = |node: &Node| weight.of(&histogram.stats(node.entry)[0]);

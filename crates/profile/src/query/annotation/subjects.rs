@@ -10,8 +10,9 @@ use perfx_data::EventId;
 
 use super::code::CONTEXT;
 use super::{Annotation, heat, labels};
+use crate::query::pins::Pinned;
 use crate::query::{Filter, Scope};
-use crate::{Cost, FileId, Function, FunctionId, FunctionKind, LocationId, Role};
+use crate::{Cost, FileId, Function, FunctionKind, LocationId, Role};
 
 /// Samples of one event at one address.
 #[derive(Clone, Copy, Debug)]
@@ -77,10 +78,13 @@ impl Subjects {
         let Scope { profile, names, .. } = *scope;
         let mut totals = vec![Cost::default(); events.len()];
         let mut hits = vec![Vec::new(); names.functions().len()];
+        let mut pinned = Pinned::new(scope, &filter.pins);
         for row in profile.rows() {
             let Some(event) = events.iter().position(|&event| event == row.event) else { continue };
             profile.hits(&row).for_each(|_| totals[event] += row.cost);
-            for location in profile.hits(&row).filter(|_| filter.admits_row(profile, &row)) {
+            for location in
+                profile.hits(&row).filter(|_| filter.admits_row(profile, &row) && pinned.admits_row(&row, None))
+            {
                 let (address, cost) = (ElfAddress(names.place(location).address), row.cost);
                 hits[names.own_frame(location).function.0 as usize].push(Hit { address, event, cost });
             }
@@ -122,18 +126,6 @@ impl Subjects {
         &self.sorted
     }
 
-    /// The subject of any row of a report. For an inlined function, it is the hottest that holds a copy of it.
-    pub fn of_function(&self, scope: &Scope, id: FunctionId) -> Subject {
-        let names = scope.names;
-        let holds_it = |&location: &LocationId| names.frames(location).iter().any(|frame| frame.function == id);
-        let locations = (0..names.place_count() as u32).map(LocationId).filter(holds_it);
-        let mut holders = Vec::from_iter(locations.map(|location| names.own_frame(location).function));
-        holders.sort_unstable();
-        holders.dedup();
-        let subjects = holders.into_iter().map(|holder| self.of(names.function(holder)));
-        subjects.min_by_key(|subject| heat(&subject.costs, false)).unwrap_or_else(|| self.of(names.function(id)))
-    }
-
     /// The function that an instruction calls or jumps out to, and the address that it enters it at.
     pub fn target_of(&self, scope: &Scope, from: &Annotation, instruction: usize) -> Option<(Subject, ElfAddress)> {
         let (caller, instruction) = (&from.subject.function, &from.instructions()[instruction]);
@@ -146,7 +138,8 @@ impl Subjects {
         Some((self.of(&labels::function_at(file, caller, target, scope.names.detail().mangled)), target))
     }
 
-    fn of(&self, function: &Function) -> Subject {
+    /// The subject of a physical function, which may have no samples.
+    pub fn of(&self, function: &Function) -> Subject {
         let is_it = |subject: &&Subject| {
             let own = &subject.function;
             let is_there = match own.kind {

@@ -1,0 +1,162 @@
+//! From the rings to a live profile.
+//!
+//! The recorder writes into a pipe as it would for `record -o-`, and another thread counts what comes out of it. The
+//! recorder is paused through a control channel, as any other program would pause it.
+
+use std::io::{PipeWriter, Write};
+use std::os::fd::AsRawFd;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use perfx_data::{Header, Reader};
+use perfx_profile::parallel::lock;
+use perfx_profile::query::Query;
+use perfx_profile::{Detail, Live, Lookup, Needs, Past, Session, Snapshot};
+use perfx_record::record::{Destination, Recording, record};
+use perfx_record::{ControlChannel, Ending, Machine, Notice};
+use perfx_view::tui::{Feed, Pulse, Source};
+
+use crate::commands::analysis::Browsing;
+
+/// The first refresh comes after this time at the latest, so that there is soon something to see.
+const FIRST_DELAY: Duration = Duration::from_millis(400);
+
+/// All that the thread which draws may look at, so it is never locked for long.
+struct State {
+    pulse: Pulse,
+    delay: Duration,
+    past: Past,
+    /// The refresh that the next snapshot is to make.
+    due: Option<Past>,
+    /// When the last was made, and how many samples had come by then.
+    last: (Instant, u64),
+    has_refreshed: bool,
+    gaps: Vec<String>,
+}
+
+/// Samples that keep coming.
+pub struct Sampled {
+    live: Mutex<Live>,
+    state: Mutex<State>,
+    commands: PipeWriter,
+    warnings: Arc<Mutex<Vec<String>>>,
+}
+
+/// Tells how sampling has ended.
+pub type Ended = Receiver<Result<Ending>>;
+
+impl Sampled {
+    /// Starts to sample, and returns once the kernel has accepted the events.
+    pub fn start(
+        mut recording: Recording,
+        machine: Machine,
+        options: &Browsing,
+        delay: Duration,
+        past: Past,
+    ) -> Result<(Arc<Self>, Arc<Header>, Ended)> {
+        let ((samples, sink), (orders, commands)) = (std::io::pipe()?, std::io::pipe()?);
+        recording.supervision.control = Some(ControlChannel::Descriptors(orders.as_raw_fd(), None));
+        let warnings = Arc::<Mutex<Vec<String>>>::default();
+        let noted = warnings.clone();
+        let recorder = std::thread::spawn(move || {
+            let _open = orders;
+            let notify =
+                |notice| lock(&noted).extend(if let Notice::Warning(text) = notice { Some(text) } else { None });
+            record(&recording, Destination::Stream(Box::new(sink)), &machine, &notify).map(|summary| summary.ending)
+        });
+        let ending = move || recorder.join().unwrap_or_else(|_| Err(anyhow!("the recorder has failed")));
+        let reader = match Reader::from_stream(samples, "the samples".as_ref()) {
+            Ok(reader) => reader,
+            Err(error) => return ending().and(Err(error.into())),
+        };
+        let (header, locator) =
+            (reader.header().clone(), options.symbols.locator(options.context, options.input.force));
+        let mut session = Session::new(reader, Lookup { locator, written: None, detail: options.detail() });
+        session.max_stack = options.symbols.max_stack;
+        let stacks = header.events().iter().any(|event| event.attr().has_stacks());
+        let (live, reader) = session.into_live(Needs::for_browsing().and(&Needs {
+            stacks,
+            addresses: true,
+            ..Query::default().demands().0
+        }));
+        let (pulse, last) = (Pulse::default(), (Instant::now(), 0));
+        let state = State { pulse, delay, past, due: None, last, has_refreshed: false, gaps: Vec::new() };
+        let feed = Arc::new(Self { live: live.into(), state: state.into(), commands, warnings });
+        let (counting, (sender, ended)) = (feed.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let read = reader.for_each_batch(|batch| lock(&counting.live).take(batch));
+            lock(&counting.state).pulse.has_ended = true;
+            sender.send(read.map_err(Into::into).and_then(|_| ending())).is_ok()
+        });
+        Ok((feed, header, ended))
+    }
+
+    /// Keeps apart what a query needs from now on, so that no sample is counted in vain.
+    pub fn prepare(&self, query: &Query) {
+        lock(&self.live).snapshot(&query.demands().0, Detail::default());
+    }
+
+    pub fn set_delay(&self, delay: Duration) {
+        lock(&self.state).delay = delay;
+    }
+
+    /// Makes samples end at each refresh, or fade again.
+    pub fn toggle_zero(&self) {
+        let past = &mut lock(&self.state).past;
+        *past = if *past == Past::Ends { Past::Fades } else { Past::Ends };
+    }
+}
+
+impl Source for Sampled {
+    fn snapshot(&self, needs: Needs, detail: Detail) -> Result<Snapshot> {
+        let mut live = lock(&self.live);
+        let Some(past) = lock(&self.state).due.take() else { return Ok(live.snapshot(&needs, detail)) };
+        let (now, (samples, lost)) = (Instant::now(), live.counts());
+        live.refresh(past);
+        let snapshot = live.snapshot(&needs, detail);
+        let (gaps, state) = (snapshot.notes(), &mut *lock(&self.state));
+        let (then, before) = std::mem::replace(&mut state.last, (now, samples));
+        (state.pulse.rate, state.pulse.lost) = (((samples - before) as f64 / (now - then).as_secs_f64()) as u64, lost);
+        state.gaps = gaps;
+        Ok(snapshot)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let (mut notes, state) = (lock(&self.warnings).clone(), lock(&self.state));
+        notes.extend((state.pulse.lost > 0).then(|| "samples were lost to full buffers; raise -m, or lower -F".into()));
+        notes.extend(state.gaps.iter().cloned());
+        notes
+    }
+
+    fn feed(&self) -> Option<&dyn Feed> {
+        Some(self)
+    }
+}
+
+impl Feed for Sampled {
+    fn interval(&self) -> Duration {
+        let state = lock(&self.state);
+        if state.has_refreshed { state.delay } else { state.delay.min(FIRST_DELAY) }
+    }
+
+    fn refresh(&self) {
+        let state = &mut *lock(&self.state);
+        (state.due, state.has_refreshed) = (state.due.or(Some(state.past)), true);
+    }
+
+    fn zero(&self) {
+        lock(&self.state).due = Some(Past::Ends);
+    }
+
+    fn set_paused(&self, paused: bool) {
+        lock(&self.state).pulse.is_paused = paused;
+        // A recorder that has ended has nothing left to pause.
+        let _ = (&self.commands).write_all(if paused { b"disable\n" } else { b"enable\n" });
+    }
+
+    fn pulse(&self) -> Pulse {
+        lock(&self.state).pulse
+    }
+}
