@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use crate::Timeline;
 use crate::attribute::{Occasion, weight};
+use crate::backlog::Backlog;
 use crate::intern::Interner;
 use crate::leaves::Leaves;
 use crate::location::Locations;
@@ -259,9 +260,7 @@ pub(crate) struct Folding {
     workers: Workers<(Memory, Tally, Leaves)>,
     parallelism: Parallelism,
     thread_counts: ThreadCounts,
-    /// Blocks with samples beyond the settled moment, each with a moment that all its samples are after.
-    waiting: Vec<(Moment, Arc<Block>)>,
-    settled: Moment,
+    backlog: Backlog,
 }
 
 impl Folding {
@@ -280,15 +279,14 @@ impl Folding {
             workers: Workers::default(),
             parallelism: Parallelism::default(),
             thread_counts: ThreadCounts::default(),
-            waiting: Vec::new(),
-            settled: Moment(0),
+            backlog: Backlog::default(),
         };
         (folding, reader)
     }
 
     /// Counts the samples that a batch settles.
     pub fn take(&mut self, mut batch: Batch) -> Result<(), Error> {
-        let horizon = self.waiting.first().map_or(self.settled, |&(floor, _)| floor);
+        let horizon = self.backlog.horizon();
         self.timeline.advance(&mut batch, horizon)?;
         if self.needs.attributes.contains(&Attribute::Parallelism) {
             self.parallelism.advance(&batch, horizon)?;
@@ -296,10 +294,9 @@ impl Folding {
         if self.needs.thread_counts {
             self.thread_counts.read(&batch)?;
         }
-        self.waiting
-            .extend(batch.blocks.into_iter().filter(|b| b.sample_count() > 0).map(|block| (self.settled, block)));
-        (self.settled, self.header) = (batch.settled, batch.header);
-        let ready = Vec::from_iter(self.waiting.extract_if(.., |(_, block)| block.latest() <= self.settled));
+        self.header = batch.header;
+        let ready =
+            self.backlog.advance(batch.blocks.into_iter().filter(|block| block.sample_count() > 0), batch.settled);
         let Self { timeline, locations, parallelism, selection, needs, trace_texts, workers, .. } = &*self;
         let kernel = if trace_texts.needs_symbols() {
             KernelFunctions::new(&timeline.files)
@@ -309,7 +306,7 @@ impl Folding {
         let Self { max_stack, line_size, .. } = *self;
         let folder =
             Folder { timeline, locations, parallelism, selection, needs, max_stack, line_size, trace_texts, kernel };
-        let fold = |(_, block): (_, Arc<Block>)| workers.with(|worker| folder.fold(&block, worker)).err();
+        let fold = |block: Arc<Block>| workers.with(|worker| folder.fold(&block, worker)).err();
         ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
     }
 

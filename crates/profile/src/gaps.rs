@@ -40,7 +40,7 @@ impl Gaps {
 
     /// Counts every sample of a slice.
     pub fn count_slice(&mut self, slice: &Slice) {
-        for chunk in slice.chunks {
+        for chunk in slice.chunks() {
             for (item, location) in chunk.items.iter().filter_map(|item| Some((item, item.location?))) {
                 self.count(slice.names, location, chunk.stack(item).iter().map(|frame| frame.location), 1);
             }

@@ -14,6 +14,7 @@
 //! Threads race to number locations and rows, so nothing that is shown may depend on the order of those two.
 
 mod attribute;
+mod backlog;
 mod files;
 mod fold;
 mod gaps;

@@ -20,11 +20,21 @@ impl<T> Default for Workers<T> {
 impl<T: Default> Workers<T> {
     /// Runs `task` with a value that no other task has meanwhile.
     pub fn with<R>(&self, task: impl FnOnce(&mut T) -> R) -> R {
-        let idle = lock(&self.0).pop();
-        let mut worker = idle.unwrap_or_default();
+        let mut worker = self.take();
         let result = task(&mut worker);
-        lock(&self.0).push(worker);
+        self.put(worker);
         result
+    }
+
+    /// A value that is not in use.
+    pub fn take(&self) -> T {
+        let idle = lock(&self.0).pop();
+        idle.unwrap_or_default()
+    }
+
+    /// Hands a value back.
+    pub fn put(&self, value: T) {
+        lock(&self.0).push(value);
     }
 
     /// All the values.
@@ -60,7 +70,7 @@ pub fn in_order<T: Default + Send, E: Send>(
             if let Some(piece) = state.made.remove(&turn) {
                 drop(state);
                 let result = lock(&consume)(&piece);
-                lock(&spares.0).push(piece);
+                spares.put(piece);
                 state = lock(&queue);
                 (state.next_to_consume, state.error) = (turn + 1, result.err());
                 consumed.notify_all();
@@ -72,7 +82,7 @@ pub fn in_order<T: Default + Send, E: Send>(
                 let index = state.next_to_make;
                 state.next_to_make += 1;
                 drop(state);
-                let mut piece = lock(&spares.0).pop().unwrap_or_default();
+                let mut piece = spares.take();
                 make(index, &mut piece);
                 state = lock(&queue);
                 state.made.insert(index, piece);

@@ -129,8 +129,7 @@ fn stream_each(
             (index, sources.inputs[index].open()?),
             Needed { lines: true, every_event },
             |slice, picker| {
-                has_samples =
-                    has_samples || slice.chunks.iter().any(|chunk| picker.samples(slice, chunk).next().is_some());
+                has_samples = has_samples || slice.chunks().any(|chunk| picker.samples(slice, &chunk).next().is_some());
                 add(Some((slice, picker)))
             },
         )?;

@@ -56,14 +56,25 @@ pub(super) struct Growth {
 }
 
 /// What the framer learns about a block.
-#[derive(Default)]
 pub(super) struct Index {
     /// The offsets of the records that are not samples.
     pub others: Vec<u32>,
     /// In the order of their samples.
     pub growths: Vec<Growth>,
     pub samples: usize,
+    pub earliest: Moment,
     pub latest: Moment,
+}
+
+impl Index {
+    pub fn new() -> Self {
+        Self { others: Vec::new(), growths: Vec::new(), samples: 0, earliest: Moment::END, latest: Moment(0) }
+    }
+
+    #[inline]
+    pub fn include(&mut self, moment: Moment) {
+        (self.earliest, self.latest) = (self.earliest.min(moment), self.latest.max(moment));
+    }
 }
 
 /// A run of whole records. An offset names one of them.
@@ -92,6 +103,16 @@ impl Block {
     /// How many of its records are samples.
     pub fn sample_count(&self) -> usize {
         self.index.samples
+    }
+
+    /// How many bytes of records come before it.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The moment of its oldest record.
+    pub fn earliest(&self) -> Moment {
+        self.index.earliest
     }
 
     /// The moment of its newest record.

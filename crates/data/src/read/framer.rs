@@ -126,7 +126,7 @@ impl Framer {
         origin: Origin,
     ) -> Result<(usize, Stop), Error> {
         let bytes = &storage.bytes()[range.clone()];
-        let (mut index, mut size) = (Index::default(), 0);
+        let (mut index, mut size) = (Index::new(), 0);
         let stop = loop {
             let record = match Record::first(&bytes[size..], self.header.order) {
                 _ if size >= BLOCK_SIZE => break Stop::Full,
@@ -181,7 +181,7 @@ impl Framer {
         self.summary.samples[sample.event.index()] += 1;
         index.samples += 1;
         let moment = Moment::of(self.header.is_timed(), sample.time().unwrap_or(0), self.position + u64::from(offset));
-        index.latest = index.latest.max(moment);
+        index.include(moment);
         if sample.attr.sample_type.contains(SampleType::READ) {
             note_readings(&self.header, &sample, offset, &mut self.totals, &mut index.growths)?;
         }
@@ -230,7 +230,7 @@ impl Framer {
         }
         let (event, trailer) = self.header.trailer(record)?;
         let moment = Moment::of(self.header.is_timed(), trailer.time, self.position + u64::from(offset));
-        index.latest = index.latest.max(moment);
+        index.include(moment);
         let (total, count) = match record.kind {
             RecordType::LOST | RecordType::LOST_SAMPLES => match Sideband::parse(record)? {
                 Some(Sideband::Lost { records, .. }) => (&mut self.summary.lost_records, records),

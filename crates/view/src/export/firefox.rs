@@ -84,8 +84,10 @@ pub struct Firefox {
 impl Firefox {
     /// Adds the samples that `picker` keeps.
     pub fn add(&mut self, slice: &Slice, picker: &Picker) {
-        for picked in slice.chunks.iter().flat_map(|chunk| picker.samples(slice, chunk)) {
-            self.add_sample(&picked, slice);
+        for chunk in slice.chunks() {
+            for picked in picker.samples(slice, &chunk) {
+                self.add_sample(&picked, slice);
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use perfx_data::tracepoint::{FieldText, KernelSymbols, Tracepoints};
 use perfx_data::{FileLayout, Header, features};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Picked, Picker};
-use perfx_profile::stream::Slice;
+use perfx_profile::stream::{Chunk, Slice};
 use perfx_profile::{FunctionKind, KernelFunctions, LocationId};
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub struct Json {
     names_kernel_functions: bool,
     /// By location: what follows a frame's address.
     places: Vec<OnceLock<Box<str>>>,
-    pieces: Workers<(Vec<u8>, u64)>,
+    pieces: Workers<(Chunk, Vec<u8>, u64)>,
     /// How many samples have been written.
     pub samples: u64,
 }
@@ -70,13 +70,14 @@ impl Json {
     pub fn add(&mut self, slice: &Slice, picker: &Picker, out: &mut (dyn Write + Send)) -> io::Result<()> {
         self.places.resize_with(slice.names.place_count(), OnceLock::new);
         let kernel = self.names_kernel_functions.then(|| KernelFunctions::new(&slice.timeline.files));
-        let make = |index: usize, (text, count): &mut (Vec<u8>, u64)| {
+        let make = |index: usize, (chunk, text, count): &mut (Chunk, Vec<u8>, u64)| {
+            slice.gather(index, chunk);
             text.clear();
             let write = |picked| self.sample(&picked, slice, &|address| kernel.as_ref()?.at(address), text);
-            *count = picker.samples(slice, &slice.chunks[index]).map(write).count() as u64;
+            *count = picker.samples(slice, chunk).map(write).count() as u64;
         };
         let mut samples = self.samples;
-        in_order(slice.chunks.len(), &self.pieces, make, |(text, count)| {
+        in_order(slice.chunk_count(), &self.pieces, make, |(_, text, count)| {
             // Each sample starts with a comma, which the very first must lose.
             let first = usize::from(samples == 0 && *count > 0);
             samples += count;

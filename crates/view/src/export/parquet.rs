@@ -146,10 +146,12 @@ impl<W: Write + Send> Parquet<W> {
         for location in (self.known.spots.len() as u32..slice.names.place_count() as u32).map(LocationId) {
             self.learn(location, slice);
         }
-        for picked in slice.chunks.iter().flat_map(|chunk| picker.samples(slice, chunk)) {
-            self.add_row(&picked, slice);
-            if self.rows.period.len() >= MOST_ROWS || self.rows.stack.len() >= MOST_FRAMES {
-                self.write_group().map_err(io_error)?;
+        for chunk in slice.chunks() {
+            for picked in picker.samples(slice, &chunk) {
+                self.add_row(&picked, slice);
+                if self.rows.period.len() >= MOST_ROWS || self.rows.stack.len() >= MOST_FRAMES {
+                    self.write_group().map_err(io_error)?;
+                }
             }
         }
         Ok(())

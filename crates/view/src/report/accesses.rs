@@ -32,7 +32,8 @@ impl AccessList {
     /// The lines of a slice.
     pub fn lines(&self, slice: &Slice) -> Result<Vec<u8>, Error> {
         let mut out = Vec::new();
-        for item in slice.chunks.iter().flat_map(|chunk| &chunk.items) {
+        for item in slice.chunks().flat_map(|chunk| chunk.items) {
+            let item = &item;
             if let Some((_, Some(sample))) = slice.record(item) {
                 let (block, offset) = slice.origin(item);
                 self.line(slice, item, &sample, &mut out).map_err(|cause| block.damaged(offset, cause))?;

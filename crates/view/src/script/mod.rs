@@ -28,8 +28,8 @@ use perfx_profile::stream::{Chunk, Item, Slice, Wants};
 use perfx_profile::{CommId, Detail, Gaps, KernelFunctions, LocationId, Thread};
 use place::{Layout, PlaceStyle, PlaceText};
 use source_code::SourceCode;
+use start::Starts;
 pub use start::TimeBase;
-use start::{Starts, Who};
 
 use crate::text::{Text, escape};
 
@@ -84,6 +84,7 @@ impl EventStyle {
 /// What a worker makes of a chunk.
 #[derive(Default)]
 struct Piece {
+    chunk: Chunk,
     text: Vec<u8>,
     /// With [`Style::by_event`], where the text of each sample is.
     samples: Vec<(EventId, std::ops::Range<usize>)>,
@@ -211,14 +212,16 @@ impl Printer {
         let (mut gaps, time_bases) = (std::mem::take(&mut self.gaps), self.time_bases(slice));
         let kernel = self.tracepoints.need_symbols().then(|| KernelFunctions::new(&slice.timeline.files));
         let make = |index: usize, piece: &mut Piece| {
+            let mut chunk = std::mem::take(&mut piece.chunk);
+            slice.gather(index, &mut chunk);
             piece.text.clear();
             piece.samples.clear();
             piece.gaps = Gaps::default();
-            let scene =
-                Scene { slice, chunk: &slice.chunks[index], kernel_symbols: &|address| kernel.as_ref()?.at(address) };
-            self.print_chunk(scene, index, Starts::new(time_bases[index]), piece);
+            let scene = Scene { slice, chunk: &chunk, kernel_symbols: &|address| kernel.as_ref()?.at(address) };
+            self.print_chunk(scene, index, Starts::new(time_bases.get(index).copied().flatten()), piece);
+            piece.chunk = chunk;
         };
-        let result = in_order(slice.chunks.len(), &self.pieces, make, |piece| {
+        let result = in_order(slice.chunk_count(), &self.pieces, make, |piece| {
             gaps.add(&piece.gaps);
             let mut done = 0;
             for (event, range) in &piece.samples {
@@ -234,6 +237,9 @@ impl Printer {
 
     /// By chunk, the time that it counts from. That depends on those before, so it cannot be left to the workers.
     fn time_bases(&mut self, slice: &Slice) -> Vec<Option<u64>> {
+        if self.style.time_base == TimeBase::Clock {
+            return Vec::new();
+        }
         let time_of = |item: &Item| {
             let (event, (record, sample)) = (self.event_of(slice, item)?, slice.record(item)?);
             let time = match sample {
@@ -243,7 +249,7 @@ impl Printer {
             (time != 0).then_some(time)
         };
         let mut base = self.time_base;
-        let bases = Vec::from_iter(slice.chunks.iter().map(|chunk| match self.style.time_base {
+        let bases = Vec::from_iter(slice.chunks().map(|chunk| match self.style.time_base {
             TimeBase::Clock => None,
             TimeBase::First => {
                 base = base.or_else(|| chunk.items.iter().find_map(time_of));
@@ -286,19 +292,21 @@ impl Printer {
     }
 
     fn print_chunk(&self, scene: Scene, chunk_index: usize, mut starts: Starts, piece: &mut Piece) {
-        let (Scene { slice, chunk, .. }, Piece { text, samples, gaps }) = (scene, piece);
+        let (Scene { slice, chunk, .. }, Piece { text, samples, gaps, .. }) = (scene, piece);
         self.fetch_places(chunk);
         for (index, item) in chunk.items.iter().enumerate() {
-            let Some((record, sample)) = slice.record(item) else { continue };
-            if self.style.dump && chunk.items[..index].last().is_none_or(|before| !before.shares_record_with(item)) {
+            if self.style.dump
+                && chunk.items[..index].last().is_none_or(|before| !before.shares_record_with(item))
+                && let Some((record, sample)) = slice.record(item)
+            {
                 dump::write(slice, item, record, sample.as_ref(), &self.register_names, text);
             }
-            match (self.event_of(slice, item), sample) {
-                (Some(event), Some(sample)) if !event.fields.is_empty() => {
-                    let (from, who) =
-                        (text.len(), Who { thread: item.thread, cpu: sample.cpu().unwrap_or(0), event: item.event });
-                    self.print_start(who, record, sample.time().unwrap_or(0), &mut starts, text);
-                    self.print_sample(scene, item, &sample, event, text);
+            match self.event_of(slice, item) {
+                Some(event) if !item.is_sample => self.print_record(scene, item, event, &mut starts, text),
+                Some(event) if !event.fields.is_empty() => {
+                    let from = text.len();
+                    self.print_start(slice, item, &mut starts, text);
+                    self.print_sample(scene, item, event, text);
                     if event.fields.contains(Fields::SRCCODE) {
                         self.source_code.write(chunk_index, index, text);
                     }
@@ -309,7 +317,6 @@ impl Printer {
                         samples.push((item.event, from..text.len()));
                     }
                 }
-                (Some(event), None) => self.print_record(scene, item, record, event, &mut starts, text),
                 _ => {}
             }
         }
@@ -329,21 +336,17 @@ impl Printer {
         is_printed.then(|| slice.header.trailer(record).ok().map(|(_, trailer)| trailer))?
     }
 
-    fn print_record(
-        &self,
-        scene: Scene,
-        item: &Item,
-        record: Record,
-        event: &EventStyle,
-        starts: &mut Starts,
-        out: &mut Vec<u8>,
-    ) {
-        if !self.style.records.contains(&record.kind) {
+    fn print_record(&self, scene: Scene, item: &Item, event: &EventStyle, starts: &mut Starts, out: &mut Vec<u8>) {
+        let Some((record, _)) =
+            scene.slice.record(item).filter(|(record, _)| self.style.records.contains(&record.kind))
+        else {
             return;
-        }
+        };
         if let Some(trailer) = self.trailer_to_print(scene.slice, record) {
             let thread = Thread { pid: trailer.pid, tid: trailer.tid, ..item.thread };
-            self.print_start(Who { thread, cpu: trailer.cpu, event: item.event }, record, trailer.time, starts, out);
+            let mut item = item.clone();
+            (item.thread, item.time) = (thread, trailer.time);
+            self.print_start(scene.slice, &item, starts, out);
         }
         if let Ok(Some(Sideband::DeferredChain { cookie, .. })) = Sideband::parse(record) {
             out.format(format_args!("DEFERRED CALLCHAIN [cookie: {cookie:x}]"));

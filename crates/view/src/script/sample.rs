@@ -9,15 +9,8 @@ use super::{EventStyle, Fields, Printer, Scene, details};
 use crate::text::{Text, escape};
 
 impl Printer {
-    #[inline]
-    pub(super) fn print_sample(
-        &self,
-        scene: Scene,
-        item: &Item,
-        sample: &Sample,
-        event: &EventStyle,
-        out: &mut Vec<u8>,
-    ) {
+    #[inline(always)]
+    pub(super) fn print_sample(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
         let has = |field| event.fields.contains(field);
         if has(Fields::PERIOD) {
             out.number(item.period, 10, b' ').text(" ");
@@ -25,6 +18,18 @@ impl Printer {
         if has(Fields::EVENT) {
             out.extend_from_slice(&event.label);
         }
+        if !event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
+            self.print_code(scene, item, event, out);
+        } else if let Some((_, Some(sample))) = scene.slice.record(item) {
+            self.print_from_record(scene, item, &sample, event, out);
+        }
+        out.text("\n");
+    }
+
+    /// The rest of a line that needs more than its item holds.
+    #[inline(never)]
+    fn print_from_record(&self, scene: Scene, item: &Item, sample: &Sample, event: &EventStyle, out: &mut Vec<u8>) {
+        let has = |field| event.fields.contains(field);
         if let Some(format) =
             self.tracepoints.get(sample.event).filter(|_| has(Fields::TRACE) && item.event == sample.event)
         {
@@ -38,20 +43,21 @@ impl Printer {
         if event.fields.intersects(Fields::DETAILS) {
             self.print_with_details(scene, item, sample, event, out);
         } else {
-            self.print_code(scene, item, sample, event, out);
+            self.print_code(scene, item, event, out);
         }
-        out.text("\n");
     }
 
-    #[inline]
-    fn print_code(&self, scene: Scene, item: &Item, sample: &Sample, event: &EventStyle, out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn print_code(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
         if event.has_chain {
             self.print_chain(scene, item, event, out);
-            if self.style.records.contains(&RecordType::CALLCHAIN_DEFERRED) {
-                print_cookie(sample, event.fields, out);
+            if self.style.records.contains(&RecordType::CALLCHAIN_DEFERRED)
+                && let Some((_, Some(sample))) = scene.slice.record(item)
+            {
+                print_cookie(&sample, event.fields, out);
             }
         } else if let (true, Some(location)) = (event.fields.contains(Fields::IP), item.location) {
-            self.place(scene.slice, event.code_style, location).write(sample.ip().unwrap_or(0), out.text(" "));
+            self.place(scene.slice, event.code_style, location).write(item.ip, out.text(" "));
         }
     }
 
@@ -71,7 +77,7 @@ impl Printer {
             out.text(" ")
                 .text(&escape(scene.slice.timeline.cgroups.get(&tail.cgroup).map_or("unknown", String::as_str)));
         }
-        self.print_code(scene, item, sample, event, out);
+        self.print_code(scene, item, event, out);
         if fields.contains(Fields::IREGS) {
             details::write_registers(tail.intr_regs, attr.sample_regs_intr, &self.register_names, out);
         }

@@ -20,7 +20,7 @@ impl SourceCode {
     /// Finds which items get a line. That depends on those before, so it cannot be left to the workers.
     pub fn prepare(&mut self, slice: &Slice, is_wanted: impl Fn(&Item) -> bool) {
         self.due.clear();
-        for (chunk_index, chunk) in slice.chunks.iter().enumerate() {
+        for (chunk_index, chunk) in slice.chunks().enumerate() {
             for (index, item) in chunk.items.iter().enumerate().filter(|(_, item)| is_wanted(item)) {
                 let Some(line) = item.location.and_then(|location| slice.names.own_frame(location).line) else {
                     continue;

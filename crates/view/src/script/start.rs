@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use perfx_data::record::misc;
-use perfx_data::{CpuMode, EventId, Record, RecordType};
-use perfx_profile::Thread;
+use perfx_data::{CpuMode, Record, RecordType};
+use perfx_profile::stream::{Item, Slice};
 
 use super::{Fields, Printer};
 use crate::text::Text;
@@ -25,19 +25,14 @@ pub enum TimeBase {
     Previous,
 }
 
-/// What a line says before its time.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Who {
-    pub thread: Thread,
-    pub cpu: u32,
-    pub event: EventId,
-}
+/// An [`Item::source`] and a second.
+type StartKey = (u64, u64);
 
 /// What one chunk's lines pass on to the next.
 #[derive(Default)]
 pub struct Starts {
-    /// Starts that were printed lately, each with its second and where its text is.
-    recent: [(Option<(Who, u64)>, Range<usize>); REMEMBERED],
+    /// Starts that were printed lately, each with where its text is.
+    recent: [(Option<StartKey>, Range<usize>); REMEMBERED],
     /// The time to count from, once there is one.
     base: Option<u64>,
 }
@@ -50,8 +45,8 @@ impl Starts {
 
 impl Printer {
     #[inline(always)]
-    pub(super) fn print_start(&self, who: Who, record: Record, time: u64, starts: &mut Starts, out: &mut Vec<u8>) {
-        let fields = self.events[who.event.index()].fields;
+    pub(super) fn print_start(&self, slice: &Slice, item: &Item, starts: &mut Starts, out: &mut Vec<u8>) {
+        let (fields, time) = (self.events[item.event.index()].fields, item.time);
         // Records that the recorder made up have no time.
         let shown = match self.style.time_base {
             TimeBase::Clock => time,
@@ -59,14 +54,14 @@ impl Printer {
             TimeBase::First => time.saturating_sub(starts.base.unwrap_or(time)),
             TimeBase::Previous => time.saturating_sub(starts.base.replace(time).unwrap_or(time)),
         };
-        let (known, text) = &mut starts.recent[(who.thread.tid as usize ^ (who.event.index() * 5)) % REMEMBERED];
-        if *known == Some((who, shown / SECOND)) {
+        let (known, text) = &mut starts.recent[(item.thread.tid as usize ^ (item.event.index() * 5)) % REMEMBERED];
+        if *known == Some((item.source(), shown / SECOND)) {
             out.extend_from_within(text.clone());
         } else {
             let from = out.len();
-            self.print_up_to_fraction(who, record, time, shown / SECOND, out);
-            let repeats = !fields.intersects(Fields::MISC | Fields::TOD);
-            (*known, *text) = (repeats.then_some((who, shown / SECOND)), from..out.len());
+            self.print_up_to_fraction(slice, item, shown / SECOND, out);
+            let repeats = item.is_sample && !fields.intersects(Fields::MISC | Fields::TOD);
+            (*known, *text) = (repeats.then_some((item.source(), shown / SECOND)), from..out.len());
         }
         if fields.contains(Fields::TIME) {
             self.print_fraction(shown, out).text(": ");
@@ -81,14 +76,8 @@ impl Printer {
         }
     }
 
-    fn print_up_to_fraction(
-        &self,
-        Who { thread, cpu, event }: Who,
-        record: Record,
-        time: u64,
-        second: u64,
-        out: &mut Vec<u8>,
-    ) {
+    fn print_up_to_fraction(&self, slice: &Slice, item: &Item, second: u64, out: &mut Vec<u8>) {
+        let Item { thread, cpu, event, time, .. } = *item;
         let event = &self.events[event.index()];
         let has = |field| event.fields.contains(field);
         if has(Fields::COMM) {
@@ -109,7 +98,9 @@ impl Printer {
         if has(Fields::CPU) {
             out.text("[").number(cpu as i32, 3, b'0').text("] ");
         }
-        if has(Fields::MISC) {
+        if has(Fields::MISC)
+            && let Some((record, _)) = slice.record(item)
+        {
             print_misc(record, out);
         }
         if let Some((clock, zone)) = self.wall_clock.as_ref().filter(|_| has(Fields::TOD)) {
