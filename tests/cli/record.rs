@@ -55,6 +55,7 @@ fn options_and_terms_set_the_attributes_that_perf_sets() {
         ),
         ("-e cs:u -k mono --switch-events", &["use_clockid: 1, context_switch: 1", "clockid: 1\n"]),
         ("-e cs:u --call-graph fp,9 --user-callchains", &["exclude_callchain_kernel: 1", "sample_max_stack: 9"]),
+        ("-n", &["mmap: 1"]),
         ("-e cs:u -D 1", &["dummy:u: "]),
     ] {
         let attributes = attributes(&scratch, options);

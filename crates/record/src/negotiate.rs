@@ -71,7 +71,8 @@ pub fn negotiate<T>(event: &mut Event, mut open: impl FnMut(&Attr) -> Result<T, 
 /// Changes the event to the next best, if there is one. Each change can happen only a few times.
 fn ask_for_less(event: &mut Event, error: Errno) -> bool {
     let attr = &mut event.attr;
-    let is_sampled_cycles = attr.kind == kind::HARDWARE && attr.config as u32 == 0 && attr.sample_period != 0;
+    let is_recorded = attr.flags.contains(AttrFlags::SAMPLE_ID_ALL);
+    let is_sampled_cycles = is_recorded && attr.kind == kind::HARDWARE && attr.config as u32 == 0;
     if matches!(error, Errno::ACCESS | Errno::PERM) {
         return leave_out_kernel(event);
     } else if !is_unsupported(error) {
@@ -144,7 +145,7 @@ mod tests {
 
     /// Precise cycles with all that is new, as `record` asks for them.
     fn cycles() -> Event {
-        let flags = AttrFlags::BUILD_ID | AttrFlags::KSYMBOL | AttrFlags::INHERIT;
+        let flags = AttrFlags::BUILD_ID | AttrFlags::KSYMBOL | AttrFlags::SAMPLE_ID_ALL;
         let attr =
             Attr { sample_period: 4000, flags, read_format: ReadFormat::ID | ReadFormat::LOST, ..Attr::default() };
         let mut event = Event { name: "cycles:P".into(), attr, ..Event::default() };
@@ -175,6 +176,16 @@ mod tests {
         let event = event.unwrap();
         assert_eq!(event.name, "cpu-clock:u");
         assert!(event.attr.flags.contains(AttrFlags::KSYMBOL) && !event.attr.flags.contains(AttrFlags::EXCLUDE_GUEST));
+    }
+
+    #[test]
+    fn stacks_do_without_the_kernels_frames_where_those_are_guarded() {
+        let mut event = cycles();
+        event.attr.sample_type = SampleType::CALLCHAIN;
+        let needed = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
+        let opened =
+            negotiate(&mut event, |attr| if attr.flags.contains(needed) { Ok(()) } else { Err(Errno::ACCESS) });
+        assert_eq!((opened, event.name.as_str()), (Ok(()), "cycles:Pu"));
     }
 
     #[test]

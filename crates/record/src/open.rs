@@ -19,6 +19,10 @@ use crate::machine::read_line;
 use crate::negotiate::{is_unsupported, negotiate};
 use crate::{Notice, Notify};
 
+/// A thread that starts just as its counter is switched can inherit the old state, and hand it on to many others.
+/// Each further pass, which costs little, finds those that the last one missed.
+const SWITCH_PASSES: usize = 4;
+
 /// Which refusals only leave a counter out. A thread that has ended always does.
 #[derive(Clone, Copy, Default)]
 pub struct Tolerance {
@@ -163,12 +167,14 @@ impl Counters {
 
     /// Starts or stops the events that `chosen` picks.
     pub fn set_enabled(&self, enabled: bool, chosen: impl Fn(&Event) -> bool) -> Result<()> {
-        // Members come first, so that a group starts as one.
-        for opened in self.opened.iter().rev().filter(|opened| chosen(&self.events[opened.event])) {
-            opened
-                .counter
-                .set_enabled(enabled)
-                .with_context(|| format!("cannot switch `{}`", self.events[opened.event].name))?;
+        for pass in 0..SWITCH_PASSES {
+            // Members come first, so that a group starts as one.
+            for Opened { event, counter, .. } in self.opened.iter().rev() {
+                let event = &self.events[*event];
+                if chosen(event) && (pass == 0 || event.attr.flags.contains(AttrFlags::INHERIT)) {
+                    counter.set_enabled(enabled).with_context(|| format!("cannot switch `{}`", event.name))?;
+                }
+            }
         }
         Ok(())
     }
