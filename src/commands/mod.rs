@@ -2,6 +2,9 @@
 
 mod analysis;
 mod annotate;
+mod archive;
+mod buildid_cache;
+mod buildid_list;
 mod config;
 mod data;
 mod diff;
@@ -9,6 +12,7 @@ mod evlist;
 mod export;
 mod flamegraph;
 mod help;
+mod inject;
 mod list;
 mod measuring;
 mod record;
@@ -46,6 +50,11 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<script::Script>(),
     Entry::of::<data::Convert>(),
     Entry::of::<evlist::Evlist>(),
+    // Keeping and moving a recording
+    Entry::of::<archive::Archive>(),
+    Entry::of::<buildid_cache::BuildIdCacheCommand>(),
+    Entry::of::<buildid_list::BuildIdList>(),
+    Entry::of::<inject::Inject>(),
     // The rest
     Entry::of::<config::ConfigCommand>(),
     Entry::of::<version::Version>(),

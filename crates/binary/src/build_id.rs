@@ -16,6 +16,11 @@ impl BuildId {
         bytes.iter().any(|&byte| byte != 0).then(|| Self(bytes.into()))
     }
 
+    /// An id for something that no linker made, from all that tells it apart.
+    pub fn of_content(content: &[u8]) -> Self {
+        Self(ring::digest::digest(&ring::digest::SHA256, content).as_ref()[..RECORDED_LEN].into())
+    }
+
     /// Reads what `Display` writes, in either letter case.
     pub fn from_hex(text: &str) -> Option<Self> {
         let digit = |byte: u8| char::from(byte).to_digit(16);

@@ -1,7 +1,7 @@
 //! The build-id cache, in perf's layout, so that either tool uses what the other stored:
 //!
 //! ```text
-//! ROOT/usr/bin/prog/ABCD…/elf        also `debug`, `vdso` or `kallsyms`
+//! ROOT/usr/bin/prog/ABCD…/elf        also `debug`, `vdso`, `kallsyms` or `jit`
 //! ROOT/.build-id/AB/CD…  ->  ../../usr/bin/prog/ABCD…
 //! ```
 //!
@@ -19,6 +19,7 @@ use crate::file::{under, write_whole};
 #[derive(Clone, Debug)]
 pub struct BuildIdCache {
     root: PathBuf,
+    replaces: bool,
 }
 
 /// The files that an entry may hold.
@@ -32,9 +33,14 @@ pub enum CacheFile {
     Vdso,
     /// The kernel's list of symbols.
     Kallsyms,
+    /// A JIT map or jitdump that came in an archive, under an id that only its own recording leads to.
+    Jit,
 }
 
 impl CacheFile {
+    /// Every kind.
+    pub const ALL: [Self; 5] = [Self::Elf, Self::Debug, Self::Vdso, Self::Kallsyms, Self::Jit];
+
     /// Its name in the entry's folder.
     pub fn name(self) -> &'static str {
         match self {
@@ -42,6 +48,7 @@ impl CacheFile {
             Self::Debug => "debug",
             Self::Vdso => "vdso",
             Self::Kallsyms => "kallsyms",
+            Self::Jit => "jit",
         }
     }
 }
@@ -60,7 +67,12 @@ pub struct CacheEntry {
 impl BuildIdCache {
     /// The cache in a folder, which need not exist yet.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), replaces: false }
+    }
+
+    /// The same cache, in which [`Self::add`] replaces a file that is there.
+    pub fn replacing(self) -> Self {
+        Self { replaces: true, ..self }
     }
 
     /// The user's: `$PERF_BUILDID_DIR`, or `~/.debug`.
@@ -120,16 +132,16 @@ impl BuildIdCache {
         file: CacheFile,
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<()> {
-        if self.find(id, file).is_some() {
+        if !self.replaces && self.find(id, file).is_some() {
             return Ok(());
         }
         let known = self.entry(id).map(|entry| entry.folder);
-        let folder = known.clone().unwrap_or_else(|| under(Path::new(""), origin).join(id.to_string()));
+        let folder = known.clone().unwrap_or_else(|| folder_of(id, origin));
         write_whole(&self.root.join(&folder).join(file.name()), fill)?;
         if known.is_some() {
             return Ok(());
         }
-        replace_link(&Path::new("../..").join(folder), &self.root.join(id.index_path()))
+        replace_link(&link_to(&folder), &self.root.join(id.index_path()))
     }
 
     /// Removes one build. False if it was not there.
@@ -153,6 +165,16 @@ impl BuildIdCache {
         entries.iter().try_for_each(|entry| self.remove(&entry.build_id).map(drop))?;
         Ok(entries)
     }
+}
+
+/// The folder of a new entry, relative to the cache's.
+pub(crate) fn folder_of(id: &BuildId, origin: &Path) -> PathBuf {
+    under(Path::new(""), origin).join(id.to_string())
+}
+
+/// What the link to an entry's folder holds.
+pub(crate) fn link_to(folder: &Path) -> PathBuf {
+    Path::new("../..").join(folder)
 }
 
 /// The names in a folder; none if it is no folder.

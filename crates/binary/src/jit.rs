@@ -4,6 +4,7 @@
 //! that ran. A map has no times, so there the last line wins.
 
 mod dump;
+mod elf;
 mod index;
 mod map;
 
@@ -14,7 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::file::{open_regular, under};
-use crate::{Arch, Locator, Missing, Reason};
+use crate::{Arch, BuildId, CacheFile, Locator, Missing, Reason};
 use index::Index;
 
 /// The functions of one process. Addresses are the process's own.
@@ -79,6 +80,12 @@ impl Locator {
         self.read_trusted(paths, Reason::NotFound).and_then(JitCode::from_dump).map_err(|reason| reason.at(path))
     }
 
+    /// The map or jitdump that an archive brought under this id.
+    pub fn archived_jit_code(&self, id: &BuildId, is_dump: bool) -> Option<JitCode> {
+        let bytes = self.read_trusted(self.cached(id, CacheFile::Jit), Reason::NotFound).ok()?;
+        if is_dump { JitCode::from_dump(bytes).ok() } else { Some(JitCode::from_map(bytes)) }
+    }
+
     /// The id that a running process has in its own namespace.
     fn inner_pid(&self, pid: u32) -> Option<u32> {
         let status = std::fs::read(self.settings.system_root.join(format!("proc/{pid}/status"))).ok()?;
@@ -132,6 +139,11 @@ impl JitCode {
         // Threads write their records in whatever order they get the file.
         loads.sort_by_key(|load| load.time);
         Self { index: Index::new(&loads), bytes, loads, dump }
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The function that was at an address at a time. `u64::MAX` asks for the last one there.

@@ -197,7 +197,7 @@ impl Locator {
     }
 
     /// Where distributions and kernel builds leave it.
-    fn local_vmlinux(&self, id: &BuildId, release: Option<&str>) -> Option<ElfFile> {
+    pub(crate) fn local_vmlinux(&self, id: &BuildId, release: Option<&str>) -> Option<ElfFile> {
         let release = release.unwrap_or_default();
         let (boot, modules) = (format!("/boot/vmlinux-{release}"), format!("/lib/modules/{release}"));
         let installed = ["/boot/vmlinux", &boot, &format!("{modules}/build/vmlinux"), &format!("{modules}/vmlinux")]

@@ -5,6 +5,7 @@
 //! [`JitCode`] does the same for code that no file holds.
 
 mod address;
+pub mod archive;
 mod build_id;
 mod cache;
 mod debuginfod;
@@ -34,7 +35,7 @@ pub use file::{open_regular, path_of};
 pub use image::Image;
 pub use jit::{JitCode, JitFunction, JitLine};
 pub use kernel::{WantedKernel, WantedModule};
-pub use locate::{Inode, Locator, Settings, StoreError, Wanted};
+pub use locate::{Inode, Locator, Part, Settings, StoreError, Wanted};
 pub use missing::{Missing, Reason};
 pub use symbols::{Binding, Symbol};
 pub use vdso::own_vdso;

@@ -18,7 +18,7 @@ use crate::kernel::KernelSources;
 use crate::vdso::{VDSO, own_vdso};
 use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Image, Missing, Reason};
 pub use inode::Inode;
-pub use store::StoreError;
+pub use store::{Part, StoreError};
 
 /// Where to look for files.
 pub struct Settings {

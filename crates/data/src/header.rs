@@ -271,7 +271,7 @@ impl Header {
     }
 
     /// Whether records of this type add to the header.
-    pub(crate) fn is_described_by(kind: RecordType) -> bool {
+    pub fn is_described_by(kind: RecordType) -> bool {
         use RecordType as Type;
         matches!(kind, Type::ATTR | Type::FEATURE | Type::BUILD_ID | Type::TRACING_DATA | Type::EVENT_UPDATE)
     }

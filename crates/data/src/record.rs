@@ -176,6 +176,11 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Replaces the [`Record::misc`] of the record that `bytes` start with, which [`write_record`] wrote.
+pub fn set_misc(bytes: &mut [u8], misc: u16) {
+    bytes[4..6].copy_from_slice(&misc.to_ne_bytes());
+}
+
 /// Appends a record whose body `fill` writes, padded to 8 bytes.
 ///
 /// # Panics

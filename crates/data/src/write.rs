@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use zstd::stream::raw::{Encoder, InBuffer, Operation, OutBuffer};
 
@@ -11,7 +11,7 @@ use crate::header::UPDATE_NAME;
 use crate::read::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
 use crate::record::{HEADER_SIZE, write_record};
 use crate::wire::{Wire, Words, write_padded};
-use crate::{Header, RecordType};
+use crate::{FileLayout, Header, RecordType};
 
 /// The largest body that a record can have.
 const LARGEST_BODY: usize = 0xfff8 - HEADER_SIZE;
@@ -34,6 +34,8 @@ pub struct Writer {
     data_size: u64,
     /// The size of the data at the latest markers, where the file can be cut.
     round_ends: VecDeque<u64>,
+    /// Whether the records are another file's, byte for byte and at the same offsets.
+    is_copy: bool,
 }
 
 impl Writer {
@@ -42,9 +44,33 @@ impl Writer {
         Self::start(Output::File(file), file_preamble(header), zstd_level)
     }
 
+    /// Whether [`Self::copy`] has room for this header in front of the records.
+    pub fn can_copy(header: &Header, layout: FileLayout) -> bool {
+        file_preamble(header).len() as u64 <= layout.data_offset
+    }
+
+    /// Starts a recording with all the records of another file, which the kernel copies. They keep their offsets, so
+    /// that a file system can share their blocks, and an index of them stays true.
+    pub fn copy(mut file: File, header: &Header, mut source: &File, layout: FileLayout) -> io::Result<Self> {
+        let FileLayout { data_offset, data_size } = layout;
+        // Allocating all blocks at once halves the time. Where the file system cannot, the copy allocates them.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), data_offset, data_size);
+        let mut preamble = file_preamble(header);
+        preamble[40..48].copy_from_slice(&data_offset.to_ne_bytes());
+        preamble.resize(preamble.len().max(data_offset as usize), 0);
+        file.write_all(&preamble)?;
+        source.seek(SeekFrom::Start(data_offset))?;
+        if preamble.len() as u64 != data_offset || io::copy(&mut source.take(data_size), &mut file)? != data_size {
+            return Err(io::Error::other("the records to copy are not where their header says"));
+        }
+        let (output, round_ends) = (Output::File(file), VecDeque::new());
+        Ok(Self { output, compressor: None, preamble, data_size, round_ends, is_copy: true })
+    }
+
     /// Starts a recording that needs no seeking, in which the whole header comes first.
     pub fn pipe(pipe: impl Write + Send + 'static, header: &Header, zstd_level: Option<i32>) -> io::Result<Self> {
-        let features = with_compression(header.features_to_write(), zstd_level.map(|level| (level, 0)));
+        let features = for_new_records(header.features_to_write(), zstd_level.map(|level| (level, 0)));
         Self::start(Output::Pipe(Box::new(pipe)), pipe_preamble(header, &features)?, zstd_level)
     }
 
@@ -56,6 +82,7 @@ impl Writer {
             preamble,
             data_size: 0,
             round_ends: VecDeque::new(),
+            is_copy: false,
         })
     }
 
@@ -101,7 +128,8 @@ impl Writer {
             self.write_marker(RecordType::FINISHED_ROUND)?;
         }
         let compression = self.compressor.as_ref().map(|c| (c.level, (c.taken / self.data_size) as u32));
-        let features = with_compression(header.features_to_write(), compression);
+        let features = header.features_to_write();
+        let features = if self.is_copy { features } else { for_new_records(features, compression) };
         let Output::File(file) = &mut self.output else { return self.output.writer().flush() };
         let mut end = |data_size, features: &Features| end_file(file, &mut self.preamble, data_size, features);
         let Err(error) = end(self.data_size, &features) else { return Ok(()) };
@@ -146,7 +174,10 @@ impl Output {
     }
 }
 
-fn with_compression(mut features: Features, level_and_ratio: Option<(i32, u32)>) -> Features {
+/// Replaces the features that say how the records were stored before.
+fn for_new_records(mut features: Features, level_and_ratio: Option<(i32, u32)>) -> Features {
+    features.remove(features::AUXTRACE);
+    features.remove(features::DIR_FORMAT);
     features.remove(features::COMPRESSED);
     if let Some((level, ratio)) = level_and_ratio {
         let (level, largest_piece) = (level as u32, LARGEST_PIECE as u32);

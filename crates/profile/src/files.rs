@@ -8,7 +8,8 @@ use std::time::SystemTime;
 use foldhash::HashMap;
 use perfx_binary::{Arch, BuildId, Image, JitCode, Locator, Missing, Wanted, WantedKernel, WantedModule};
 use perfx_data::sideband::{FileIdentity, Inode, Ksymbol, Mmap, PROT_EXEC};
-use perfx_data::{Header, features};
+use perfx_data::wire::Wire;
+use perfx_data::{CpuMode, Header, features};
 
 use crate::Detail;
 use crate::intern::Texts;
@@ -63,6 +64,8 @@ struct Origin {
     release: Option<String>,
     /// Whether this host made the recording, under the kernel that it still runs.
     recorded_here: bool,
+    /// Tells this recording from any other.
+    fingerprint: Vec<u8>,
     kernel_id: OnceLock<Option<BuildId>>,
     /// A symbol of the kernel, and where it was.
     kernel_reference: OnceLock<(String, u64)>,
@@ -95,6 +98,10 @@ struct Identity {
 impl Identity {
     fn new(kind: FileKind, path: &[u8]) -> Self {
         Self { kind, path: path.into(), build_id: None, inode: None, place: 0 }
+    }
+
+    fn of_jit_map(pid: i32) -> Self {
+        Self::new(FileKind::JitMap, format!("/tmp/perf-{pid}.map").as_bytes())
     }
 
     fn of(kind: FileKind, mmap: &Mmap) -> Self {
@@ -163,12 +170,30 @@ impl CodeFile {
     /// The functions of generated code.
     pub fn jit_code(&self) -> Option<&JitCode> {
         let Origin { lookup, recorded_here, .. } = &*self.origin;
+        let archived = || lookup.locator.archived_jit_code(&self.archive_id(), self.kind() == FileKind::JitDump);
         let open = || match self.kind() {
+            FileKind::JitMap | FileKind::JitDump if let Some(code) = archived() => Some(Ok(code)),
             FileKind::JitMap => Some(lookup.locator.jit_map(self.pid?, *recorded_here)),
             FileKind::JitDump => Some(lookup.locator.jit_dump(&self.os_path(), self.pid)),
             _ => None,
         };
         self.jit_code.get_or_init(open).as_ref()?.as_ref().ok()
+    }
+
+    /// What stands for the build id of a JIT map or jitdump in an archive. Process ids come round again, so the path
+    /// alone would lend one recording's names to another.
+    pub(crate) fn archive_id(&self) -> BuildId {
+        BuildId::of_content(&[&self.origin.fingerprint[..], &self.identity.path].concat())
+    }
+
+    /// Whether this host made the recording, under the kernel that it still runs.
+    pub(crate) fn was_recorded_here(&self) -> bool {
+        self.origin.recorded_here
+    }
+
+    /// Its path, byte for byte.
+    pub(crate) fn path_bytes(&self) -> &[u8] {
+        &self.identity.path
     }
 
     /// Calls `ask` with what a [`Locator`] needs to find a file of user space.
@@ -275,7 +300,14 @@ impl Files {
             names: Texts::default(),
             listed_build_ids: HashMap::default(),
             listed_count: 0,
-            origin: Arc::new(Origin { lookup, release, recorded_here, kernel_id, kernel_reference }),
+            origin: Arc::new(Origin {
+                lookup,
+                release,
+                recorded_here,
+                fingerprint: fingerprint(header),
+                kernel_id,
+                kernel_reference,
+            }),
             arch: header.features.get(features::ARCH).map(|machine| arch_of_machine(&machine)),
         };
         files.add(Identity::new(FileKind::Unknown, b"[unknown]"), -1);
@@ -380,23 +412,32 @@ impl Files {
         }
     }
 
+    /// The file of a mapping that has been taken in.
+    pub(crate) fn find(&self, mmap: &Mmap) -> Option<FileId> {
+        let identity = if mmap.mode == CpuMode::Kernel { Self::in_kernel(mmap) } else { Self::in_process(mmap) };
+        self.ids.get(&identity).copied()
+    }
+
     /// The file of a mapping in user space.
     pub(crate) fn mapped_by(&mut self, mmap: &Mmap) -> FileId {
+        self.add(Self::in_process(mmap), mmap.pid)
+    }
+
+    fn in_process(mmap: &Mmap) -> Identity {
         const WITHOUT_FILE: [&[u8]; 8] =
             [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:", b"[stack", b"[heap]", b"[anon"];
-        let identity = match WITHOUT_FILE.iter().any(|start| mmap.path.starts_with(start)) {
-            true if mmap.protection & PROT_EXEC != 0 => return self.jit_map(mmap.pid),
+        match WITHOUT_FILE.iter().any(|start| mmap.path.starts_with(start)) {
+            true if mmap.protection & PROT_EXEC != 0 => Identity::of_jit_map(mmap.pid),
             true => Identity::new(FileKind::Anonymous, mmap.path),
             false if mmap.path == b"[vdso]" => {
                 Identity { place: (mmap.start > u32::MAX.into()).into(), ..Identity::of(FileKind::Vdso, mmap) }
             }
             false => Identity::of(FileKind::Elf, mmap),
-        };
-        self.add(identity, mmap.pid)
+        }
     }
 
     pub(crate) fn jit_map(&mut self, pid: i32) -> FileId {
-        self.add(Identity::new(FileKind::JitMap, format!("/tmp/perf-{pid}.map").as_bytes()), pid)
+        self.add(Identity::of_jit_map(pid), pid)
     }
 
     /// A runtime announces its jitdump by mapping it.
@@ -410,12 +451,19 @@ impl Files {
         mmap.path.starts_with(KERNEL.trim_end_matches(']').as_bytes())
     }
 
+    fn in_kernel(mmap: &Mmap) -> Identity {
+        match Self::is_kernel_image(mmap) {
+            true => Identity { path: KERNEL.as_bytes().into(), ..Identity::of(FileKind::Kernel, mmap) },
+            false => Identity { place: mmap.start, ..Identity::of(FileKind::Module, mmap) },
+        }
+    }
+
     /// The file of a mapping in the kernel.
     pub(crate) fn kernel_mapped_by(&mut self, mmap: &Mmap) -> FileId {
+        let file = self.add(Self::in_kernel(mmap), -1);
         if !Self::is_kernel_image(mmap) {
-            return self.add(Identity { place: mmap.start, ..Identity::of(FileKind::Module, mmap) }, -1);
+            return file;
         }
-        let file = self.add(Identity { path: KERNEL.as_bytes().into(), ..Identity::of(FileKind::Kernel, mmap) }, -1);
         let symbol = String::from_utf8_lossy(mmap.path.get(KERNEL.len()..).unwrap_or_default()).into_owned();
         if !symbol.is_empty() && mmap.offset != 0 {
             self.origin.kernel_reference.get_or_init(|| (symbol, mmap.offset));
@@ -427,6 +475,19 @@ impl Files {
     pub(crate) fn kernel_symbol(&mut self, symbol: &Ksymbol) -> FileId {
         self.add(Identity::new(FileKind::KernelSymbol(symbol.start, symbol.length), symbol.name), -1)
     }
+}
+
+/// What differs between two recordings, and stays the same when one is rewritten.
+fn fingerprint(header: &Header) -> Vec<u8> {
+    let (features, mut bytes) = (&header.features, Vec::new());
+    features.get(features::HOSTNAME).unwrap_or_default().write(&mut bytes);
+    features.get(features::CMDLINE).unwrap_or_default().write(&mut bytes);
+    features.get(features::NUMA_TOPOLOGY).unwrap_or_default().write(&mut bytes);
+    features.get(features::SAMPLE_TIME).unwrap_or_default().write(&mut bytes);
+    features.get(features::CLOCK_DATA).unwrap_or_default().write(&mut bytes);
+    // The kernel numbers all counters in turn, from its boot on.
+    header.events().iter().filter_map(|event| event.ids().first()).for_each(|id| id.write(&mut bytes));
+    bytes
 }
 
 fn short_name(kind: FileKind, path: &str, pid: i32) -> String {

@@ -68,13 +68,18 @@ impl SymbolOptions {
 
     /// What finds the recording's files. `force` lets it read other users' lists of generated code.
     pub fn locator(&self, context: &Context, force: bool) -> Locator {
+        Locator::new(self.settings(context, force))
+    }
+
+    /// The settings of [`Self::locator`].
+    pub fn settings(&self, context: &Context, force: bool) -> Settings {
         let Self { symfs, vmlinux, kallsyms, .. } = self.clone();
         let build_id_cache = context.buildid_dir.clone().map(BuildIdCache::new);
         let mut settings = Settings { symfs, vmlinux, kallsyms, build_id_cache, force, ..Settings::from_env() };
         if let Some(client) = &mut settings.debuginfod {
             client.progress = Some(download_progress(context));
         }
-        Locator::new(settings)
+        settings
     }
 }
 

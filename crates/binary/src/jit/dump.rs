@@ -29,6 +29,7 @@ pub(super) struct Details {
     pub arch: Arch,
     pub counts_cycles: bool,
     pub created: u64,
+    pub machine: u16,
     endian: RunTimeEndian,
     /// How far the addresses of lines are beyond their instructions.
     line_shift: u64,
@@ -45,10 +46,10 @@ struct Body {
     lines: OnceLock<Vec<Line>>,
 }
 
-struct Line {
-    offset: u64,
-    number: u32,
-    file: Range<usize>,
+pub(super) struct Line {
+    pub offset: u64,
+    pub number: u32,
+    pub file: Range<usize>,
 }
 
 /// `None` if the header is not that of a jitdump.
@@ -61,7 +62,8 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
     let file = Input::new(bytes, endian);
     let field = |offset: usize| Some(Input::new(bytes.get(offset..HEADER_SIZE)?, endian));
     let header_size = field(8)?.read_u32().ok()? as usize;
-    let arch = Arch::from_machine(field(12)?.read_u32().ok()? as u16);
+    let machine = field(12)?.read_u32().ok()? as u16;
+    let arch = Arch::from_machine(machine);
     let line_shift = if field(16)?.read_u32().ok()? == V8_MARK { V8_LINE_SHIFT } else { 0 };
     let created = field(24)?.read_u64().ok()?;
     let counts_cycles = field(32)?.read_u64().ok()? & FLAG_ARCH_TIMESTAMP != 0;
@@ -76,7 +78,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Vec<Load>, Details)> {
             _ => Ok(()),
         };
     }
-    Some((parser.loads, Details { arch, counts_cycles, created, endian, line_shift, bodies: parser.bodies }))
+    Some((parser.loads, Details { arch, counts_cycles, created, machine, endian, line_shift, bodies: parser.bodies }))
 }
 
 fn next_record<'a>(records: &mut Input<'a>) -> gimli::Result<(u32, u64, Input<'a>)> {
@@ -135,11 +137,17 @@ impl Details {
     }
 
     pub(super) fn line_at<'a>(&self, bytes: &'a [u8], body: usize, offset: u64) -> Option<JitLine<'a>> {
-        let body = self.bodies.get(body)?;
-        let lines = body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian), self.line_shift));
+        let lines = self.lines(bytes, body);
         let line =
             lines[..lines.partition_point(|line| line.offset <= offset)].last().filter(|line| line.number > 0)?;
         Some(JitLine { file: String::from_utf8_lossy(&bytes[line.file.clone()]), line: line.number })
+    }
+
+    /// A function's lines, by offset.
+    pub(super) fn lines(&self, bytes: &[u8], body: usize) -> &[Line] {
+        self.bodies
+            .get(body)
+            .map_or(&[], |body| body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian), self.line_shift)))
     }
 }
 

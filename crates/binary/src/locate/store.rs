@@ -34,6 +34,52 @@ pub enum StoreError {
     },
 }
 
+/// An ELF file, and its place in a cache.
+struct Stored {
+    id: BuildId,
+    origin: PathBuf,
+    kind: CacheFile,
+    file: ElfFile,
+}
+
+fn kind_of(file: &ElfFile) -> CacheFile {
+    if file.has_code() { CacheFile::Elf } else { CacheFile::Debug }
+}
+
+/// One file of an archive, and its place in a cache.
+pub struct Part {
+    pub(crate) id: BuildId,
+    pub(crate) origin: PathBuf,
+    pub(crate) kind: CacheFile,
+    content: Content,
+}
+
+enum Content {
+    Elf(Box<ElfFile>),
+    Other(Vec<u8>),
+}
+
+impl Part {
+    /// Something other than an ELF file.
+    pub fn of_bytes(id: BuildId, origin: PathBuf, kind: CacheFile, bytes: Vec<u8>) -> Self {
+        Self { id, origin, kind, content: Content::Other(bytes) }
+    }
+
+    /// The file's content.
+    pub fn bytes(&self) -> &[u8] {
+        match &self.content {
+            Content::Elf(file) => file.data(),
+            Content::Other(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Stored> for Part {
+    fn from(Stored { id, origin, kind, file }: Stored) -> Self {
+        Self { id, origin, kind, content: Content::Elf(file.into()) }
+    }
+}
+
 impl Locator {
     /// The build id of the file on this machine that `wanted` names, found as [`Locator::open`] finds it.
     pub fn build_id_of(&self, wanted: &Wanted<'_>) -> Result<Option<BuildId>, Missing> {
@@ -56,26 +102,51 @@ impl Locator {
 
     fn store_with(&self, wanted: &Wanted<'_>, keeps: impl Fn(&Path) -> bool) -> Result<BuildId, StoreError> {
         let cache = self.settings.build_id_cache.as_ref().ok_or(StoreError::NoCache)?;
+        let (program, debug_files) = self.local_files(wanted, keeps)?;
+        for Stored { id, origin, kind, file } in [&program].into_iter().chain(&debug_files) {
+            add(cache, id, origin, *kind, |copy| copy_elf(file, copy))?;
+        }
+        Ok(program.id)
+    }
+
+    /// A program, and those of its debug files whose paths `keeps` admits.
+    fn local_files(
+        &self,
+        wanted: &Wanted<'_>,
+        keeps: impl Fn(&Path) -> bool,
+    ) -> Result<(Stored, Vec<Stored>), StoreError> {
         let path = wanted.plain_path();
         let program = self.local_program(wanted).map_err(|reason| reason.at(&path))?;
-        let id = program.build_id().ok_or_else(|| StoreError::NoBuildId(path.clone()))?;
+        let id = program.build_id().ok_or_else(|| StoreError::NoBuildId(path.clone()))?.clone();
         let (origin, kind) = match path == Path::new(VDSO) {
             true => (path, CacheFile::Vdso),
-            false if program.has_code() => (std::path::absolute(&path).unwrap_or(path), CacheFile::Elf),
-            false => (std::path::absolute(&path).unwrap_or(path), CacheFile::Debug),
+            false => (std::path::absolute(&path).unwrap_or(path), kind_of(&program)),
         };
-        add(cache, id, &origin, kind, |copy| copy_elf(&program, copy))?;
         let is_kept = |file: &ElfFile| file.path().is_some_and(&keeps);
         let debug = self.local_debug_file(&program, &origin).filter(is_kept);
-        if let Some(debug) = &debug {
-            add(cache, id, &origin, CacheFile::Debug, |copy| copy_elf(debug, copy))?;
-        }
-        if let Some(shared) = self.local_supplementary_file(debug.as_ref().unwrap_or(&program), &origin).filter(is_kept)
-            && let (Some(shared_id), Some(path)) = (shared.build_id(), shared.path())
-        {
-            add(cache, shared_id, path, CacheFile::Debug, |copy| copy_elf(&shared, copy))?;
-        }
-        Ok(id.clone())
+        let shared = self.local_supplementary_file(debug.as_ref().unwrap_or(&program), &origin).filter(is_kept);
+        let stored = |id, origin, file| Stored { id, origin, kind: CacheFile::Debug, file };
+        let debug = debug.map(|file| stored(id.clone(), origin.clone(), file));
+        let shared = shared.and_then(|file| Some(stored(file.build_id()?.clone(), file.path()?.into(), file)));
+        Ok((Stored { id, origin, kind, file: program }, debug.into_iter().chain(shared).collect()))
+    }
+
+    /// What another machine needs of a program, a module or the vdso: the file itself first, then its debug files.
+    pub fn parts(&self, wanted: &Wanted<'_>) -> Result<Vec<Part>, StoreError> {
+        let (program, debug_files) = self.local_files(wanted, |_| true)?;
+        Ok([program].into_iter().chain(debug_files).map(Part::from).collect())
+    }
+
+    /// What another machine needs of a kernel: its list of symbols and its vmlinux, or the one that is here.
+    pub fn kernel_parts(&self, id: &BuildId, release: Option<&str>) -> Result<Vec<Part>, StoreError> {
+        let is_running = self.running_kernel_id().is_some_and(|running| running.matches(id));
+        let stored =
+            if is_running { self.store_kallsyms().map(drop) } else { Err(Reason::OtherKernel.at(KERNEL).into()) };
+        let list = self.cached(id, CacheFile::Kallsyms).find_map(|path| std::fs::read(path).ok());
+        let list = list.map(|list| Part::of_bytes(id.clone(), KERNEL.into(), CacheFile::Kallsyms, list));
+        let as_part = |file| Stored { id: id.clone(), origin: KERNEL.into(), kind: kind_of(&file), file }.into();
+        let parts = Vec::from_iter(list.into_iter().chain(self.local_vmlinux(id, release).map(as_part)));
+        if parts.is_empty() { stored.map(|()| parts) } else { Ok(parts) }
     }
 
     /// Copies the running kernel's symbols into the cache, unless they are there. The kernel takes about 30 ms to

@@ -82,6 +82,12 @@ impl Field {
         Some(Self { name: name.into(), shape: Shape::Array { span, element }, is_special: element.size == 1 })
     }
 
+    /// Its value in a sample's raw data, if it is one number.
+    pub fn number(&self, raw: &[u8], order: crate::wire::ByteOrder) -> Option<u64> {
+        let Shape::Scalar { offset, integer } = self.shape else { return None };
+        integer.read(raw, offset, order)
+    }
+
     /// Appends its value in a way that its type alone decides.
     pub(super) fn write(&self, payload: &Payload, out: &mut Vec<u8>) {
         match self.shape {

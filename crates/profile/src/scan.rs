@@ -1,0 +1,116 @@
+//! A pass over a recording's blocks in the order that they are stored, for those who count nothing or rewrite it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use perfx_data::{Block, CpuMode, Error, Header, Malformed, Moment, Record, RecordType, Sample, SampleType};
+use rayon::prelude::*;
+
+use crate::observer::{Memory, Observer, Threads, sampled_frame};
+use crate::parallel::Workers;
+use crate::stack::{self, RawFrame};
+use crate::stream::Streamed;
+use crate::{Location, Role, Session, Timeline};
+
+/// What one batch adds.
+pub(crate) struct Step<'a, T> {
+    pub timeline: &'a Timeline,
+    pub header: &'a Header,
+    /// The batch's own blocks.
+    pub arrived: &'a [Arc<Block>],
+    /// The next blocks whose records are all settled, each with what was found in it.
+    pub ready: Vec<(Arc<Block>, T)>,
+    /// The records of later blocks are no older than this.
+    pub floor: Moment,
+}
+
+/// Finds what the samples of one block refer to.
+pub(crate) struct Scanner<'a> {
+    observer: Observer<'a>,
+    threads: Threads<'a>,
+    /// The stack of the last sample that was visited, as [`stack::frames`] reads it.
+    pub stack: Vec<u64>,
+}
+
+impl Scanner<'_> {
+    /// Visits each address of a sample: its instruction, its stack, its branches and its data.
+    #[inline]
+    pub fn visit(&mut self, sample: &Sample, moment: Moment, mut visit: impl FnMut(Location)) -> Result<(), Malformed> {
+        let Self { observer, threads, stack } = self;
+        let view = threads.view(sample.pid_tid(), moment);
+        stack.clear();
+        observer.read_stack(sample, view, stack)?;
+        visit(observer.find(view, moment, sampled_frame(sample)));
+        stack::frames(stack).for_each(|frame| visit(observer.find(view, moment, frame)));
+        // Neither kind of address says whose it is.
+        let mut visit_anywhere = |address, role| {
+            for mode in [CpuMode::User, CpuMode::Kernel] {
+                visit(observer.find(view, moment, RawFrame::new(address, mode, role)));
+            }
+        };
+        sample.addr().into_iter().for_each(|address| visit_anywhere(address, Role::Data));
+        if sample.attr.sample_type.contains(SampleType::BRANCH_STACK) {
+            let ends = sample.tail()?.branches.iter().flat_map(|branch| [branch.from, branch.to]);
+            ends.for_each(|address| visit_anywhere(address, Role::Instruction));
+        }
+        Ok(())
+    }
+
+    /// Visits each address of a call chain that came after its sample. Other records have none.
+    pub fn visit_deferred(
+        &mut self,
+        block: &Block,
+        (offset, record): (u32, Record),
+        mut visit: impl FnMut(Location),
+    ) -> Result<(), Malformed> {
+        if record.kind != RecordType::CALLCHAIN_DEFERRED {
+            return Ok(());
+        }
+        let ((_, trailer), mut fields) = (block.header().trailer(record)?, record.fields());
+        let (_cookie, count) = (fields.u64()?, fields.u64()?);
+        self.stack.clear();
+        self.stack.extend(fields.words(count)?.iter());
+        let moment = block.moment(offset, Some(trailer.time));
+        let view = self.threads.view((trailer.pid, trailer.tid), moment);
+        stack::frames(&self.stack).for_each(|frame| visit(self.observer.find(view, moment, frame)));
+        Ok(())
+    }
+}
+
+impl Session<'_> {
+    /// Reads the whole recording. `inspect` sees each block on any thread, and `consume` then sees them in order.
+    pub(crate) fn scan<T: Send, E: From<Error>>(
+        self,
+        inspect: impl Fn(&Block, &mut Scanner) -> Result<T, Error> + Sync,
+        mut consume: impl FnMut(Step<T>) -> Result<(), E>,
+    ) -> Result<Streamed, E> {
+        let Self { reader, mut timeline, locations, progress, .. } = self;
+        let mut header = reader.header().clone();
+        let workers = Workers::<Memory>::default();
+        // Each with a moment that all its records are after.
+        let mut waiting = VecDeque::<(Moment, Arc<Block>)>::new();
+        let (mut settled, mut floor) = (Moment(0), Moment(0));
+        let summary = reader.for_each_batch(|mut batch| {
+            timeline.advance(&mut batch, floor)?;
+            progress(batch.stored_size());
+            waiting.extend(batch.blocks.iter().map(|block| (settled, block.clone())));
+            (settled, header) = (batch.settled, batch.header);
+            let count = waiting.iter().take_while(|(_, block)| block.latest() <= settled).count();
+            let blocks = Vec::from_iter(waiting.drain(..count).map(|(_, block)| block));
+            floor = waiting.front().map_or(settled, |&(floor, _)| floor);
+            let (timeline, locations) = (&timeline, &locations);
+            let inspect = |block: Arc<Block>| {
+                workers.with(|memory| {
+                    let observer = Observer { timeline, locations, memory, addresses: false };
+                    let found =
+                        inspect(&block, &mut Scanner { observer, threads: Threads::new(timeline), stack: vec![] });
+                    found.map(|found| (block, found))
+                })
+            };
+            let ready = blocks.into_par_iter().with_max_len(1).map(inspect).collect::<Vec<_>>();
+            let ready = ready.into_iter().collect::<Result<_, Error>>()?;
+            consume(Step { timeline, header: &header, arrived: &batch.blocks, ready, floor })
+        })?;
+        Ok(Streamed { header, summary, files: timeline.files })
+    }
+}
