@@ -6,7 +6,7 @@ use perfx_binary::{BuildId, CacheFile, ElfFile, Locator, Missing, Part, StoreErr
 use perfx_data::{Block, Error, Header, Summary, features};
 
 use crate::scan::Scanner;
-use crate::{CodeFile, FileId, FileKind, Files, Location, Session};
+use crate::{CodeFile, FileId, FileKind, Files, Session};
 
 /// Some of a recording's files.
 #[derive(Default)]
@@ -30,12 +30,9 @@ impl FileSet {
     fn hit_in(block: &Block, scanner: &mut Scanner) -> Result<Self, Error> {
         let mut files = Self::default();
         for (offset, record) in block.records() {
-            let visit = |location: Location| files.insert(location.file);
-            match block.sample(record) {
-                Some(sample) => scanner.visit(&sample, block.moment(offset, sample.time()), visit),
-                None => scanner.visit_deferred(block, (offset, record), visit),
-            }
-            .map_err(|cause| block.damaged(offset, cause))?;
+            let Some(sample) = block.sample(record) else { continue };
+            let visited = scanner.visit(&sample, block.moment(offset, sample.time()), |hit| files.insert(hit.file));
+            visited.map_err(|cause| block.damaged(offset, cause))?;
         }
         Ok(files)
     }

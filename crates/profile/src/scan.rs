@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use perfx_data::{Block, CpuMode, Error, Header, Malformed, Moment, Record, RecordType, Sample, SampleType};
+use perfx_data::{Block, CpuMode, Error, Header, Malformed, Moment, Sample, SampleType};
 use rayon::prelude::*;
 
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
@@ -53,26 +53,6 @@ impl Scanner<'_> {
             let ends = sample.tail()?.branches.iter().flat_map(|branch| [branch.from, branch.to]);
             ends.for_each(|address| visit_anywhere(address, Role::Instruction));
         }
-        Ok(())
-    }
-
-    /// Visits each address of a call chain that came after its sample. Other records have none.
-    pub fn visit_deferred(
-        &mut self,
-        block: &Block,
-        (offset, record): (u32, Record),
-        mut visit: impl FnMut(Location),
-    ) -> Result<(), Malformed> {
-        if record.kind != RecordType::CALLCHAIN_DEFERRED {
-            return Ok(());
-        }
-        let ((_, trailer), mut fields) = (block.header().trailer(record)?, record.fields());
-        let (_cookie, count) = (fields.u64()?, fields.u64()?);
-        self.stack.clear();
-        self.stack.extend(fields.words(count)?.iter());
-        let moment = block.moment(offset, Some(trailer.time));
-        let view = self.threads.view((trailer.pid, trailer.tid), moment);
-        stack::frames(&self.stack).for_each(|frame| visit(self.observer.find(view, moment, frame)));
         Ok(())
     }
 }

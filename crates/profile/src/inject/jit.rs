@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use perfx_binary::{BuildId, JitCode, path_of};
 use perfx_data::sample::Head;
 use perfx_data::sideband::{FileIdentity, Mmap, PROT_EXEC, Sideband};
-use perfx_data::{Block, CpuMode, EventId, Moment, Record};
+use perfx_data::{Block, CpuMode, EventId, Moment, Sample};
 
 use super::Error;
 use super::rewrite::{MAP_PRIVATE, PROT_READ};
@@ -18,7 +18,7 @@ use crate::{FileId, FileKind, Files, Timeline};
 /// A process, a file that names generated code, and one of its functions.
 type Use = (i32, FileId, u32);
 
-/// A record that refers to a generated function, earlier in time than all before it in its block.
+/// A sample that refers to a generated function, earlier in time than all before it in its block.
 pub(super) struct JitHit {
     pub offset: u32,
     used: Use,
@@ -42,12 +42,10 @@ fn is_earliest(earliest: &mut HashMap<Use, Moment>, used: Use, moment: Moment) -
 
 impl JitHits {
     #[cold]
-    pub fn add(&mut self, block: &Block, (offset, record): (u32, Record), file: FileId, function: u32) {
-        let of_sample = block.sample(record).map(|sample| (sample.event, sample.head()));
-        let Some((event, head)) = of_sample.or_else(|| block.header().trailer(record).ok()) else { return };
-        let (used, moment) = ((head.pid, file, function), block.moment(offset, Some(head.time)));
+    pub fn add(&mut self, sample: &Sample, offset: u32, moment: Moment, (file, function): (FileId, u32)) {
+        let used = (sample.pid_tid().0, file, function);
         if is_earliest(&mut self.earliest, used, moment) {
-            self.hits.push(JitHit { offset, used, moment, event, head });
+            self.hits.push(JitHit { offset, used, moment, event: sample.event, head: sample.head() });
         }
     }
 }

@@ -122,7 +122,10 @@ impl Injection {
             (Output::File(file), Some((source, layout))) => std::thread::scope(|threads| {
                 let copying = threads.spawn(|| Writer::copy(file, &header, source, layout));
                 let inspect = |block: &Block, scanner: &mut Scanner| self.inspect(block, scanner, &header);
-                let read = session.scan(inspect, |step| Ok::<(), Error>(drop(ids.advance(&step))));
+                let read = session.scan(inspect, |step| {
+                    ids.advance(&step);
+                    Ok::<(), Error>(())
+                });
                 let writer = copying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
                 Ok::<_, Error>((writer?, read?, Vec::new()))
             })?,
@@ -176,18 +179,15 @@ impl Injection {
         }
         for (offset, record) in block.records() {
             let damaged = |cause| block.damaged(offset, cause);
-            let sample = block.sample(record);
+            let Some(sample) = block.sample(record) else { continue };
+            let moment = block.moment(offset, sample.time());
             let visit = |Location { file, jit_function, .. }| {
                 found.files.insert(file);
                 if let (Some(function), true) = (jit_function, self.jit) {
-                    found.jit_hits.add(block, (offset, record), file, function);
+                    found.jit_hits.add(&sample, offset, moment, (file, function));
                 }
             };
-            let Some(sample) = sample else {
-                scanner.visit_deferred(block, (offset, record), visit).map_err(damaged)?;
-                continue;
-            };
-            scanner.visit(&sample, block.moment(offset, sample.time()), visit).map_err(damaged)?;
+            scanner.visit(&sample, moment, visit).map_err(damaged)?;
             if self.call_chains && sample.attr.has_stack_copies() {
                 found.converted.add(&sample, &mut scanner.stack, header).map_err(damaged)?;
             }
