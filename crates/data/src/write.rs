@@ -208,7 +208,8 @@ fn file_preamble(header: &Header) -> Vec<u8> {
 fn pipe_preamble(header: &Header, features: &Features) -> io::Result<Vec<u8>> {
     let mut out = Vec::new();
     Words::from(&[MAGIC, PIPE_HEADER_SIZE as u64][..]).write(&mut out);
-    let attr_size = header.attr_size();
+    // perf 6.1 looks for the ids behind an attribute of its own size, whatever size the record states.
+    let attr_size = header.attr_size().max(128);
     for event in header.events() {
         // Ids only tell events apart, so a single event can do without most of them.
         let listed = &event.ids()[..event.ids().len().min((LARGEST_BODY - attr_size) / 8)];

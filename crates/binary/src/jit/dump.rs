@@ -145,9 +145,9 @@ impl Details {
 
     /// A function's lines, by offset.
     pub(super) fn lines(&self, bytes: &[u8], body: usize) -> &[Line] {
-        self.bodies
-            .get(body)
-            .map_or(&[], |body| body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian), self.line_shift)))
+        self.bodies.get(body).map_or(&[], |body| {
+            body.lines.get_or_init(|| body.read_lines(Input::new(bytes, self.endian), self.line_shift))
+        })
     }
 }
 

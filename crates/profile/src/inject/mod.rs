@@ -162,7 +162,8 @@ impl Injection {
         let level = header.features.get(features::COMPRESSED).map(|stored| (stored.level as i32).clamp(1, 22));
         let (writer, is_pipe) = match output {
             Output::File(file) => (Writer::file(file, header, level)?, false),
-            Output::Pipe(pipe) => (Writer::pipe(pipe, header, level)?, true),
+            // perf 7.3 reads no compressed pipe.
+            Output::Pipe(pipe) => (Writer::pipe(pipe, header, None)?, true),
         };
         let mut rewriter = Rewriter::new(self, writer, is_pipe, &session)?;
         let inspect = |block: &Block, scanner: &mut Scanner| self.inspect(block, scanner, header);
