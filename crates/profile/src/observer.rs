@@ -173,6 +173,12 @@ impl Observer<'_> {
         Location { file, offset, role, mode, jit_function, address }
     }
 
+    /// The mapping that a frame is in, unless it holds generated code.
+    pub fn file_mapping(&mut self, view: &View, frame: RawFrame) -> Option<Mapping> {
+        let mapping = self.memory.mappings.find(view, frame.mode, frame.address);
+        mapping.filter(|mapping| !self.timeline.files.is_jit_map(mapping.file)).copied()
+    }
+
     /// The second half, which waits for memory. Many in a row wait together.
     #[inline(always)]
     pub fn number(&mut self, location: Location) -> LocationId {

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use perfx_data::{Block, CpuMode, Error, Header, Malformed, Moment, Sample, SampleType};
+use perfx_data::{AttrFlags, Block, CpuMode, Error, Header, Malformed, Moment, Sample, SampleType};
 use rayon::prelude::*;
 
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::parallel::Workers;
 use crate::stack::{self, RawFrame};
 use crate::stream::Streamed;
+use crate::timeline::{Mapping, View};
 use crate::{Location, Role, Session, Timeline};
 
 /// What one batch adds.
@@ -28,20 +29,73 @@ pub(crate) struct Step<'a, T> {
 pub(crate) struct Scanner<'a> {
     observer: Observer<'a>,
     threads: Threads<'a>,
-    /// The stack of the last sample that was visited, as [`stack::frames`] reads it.
+    visited: Visited,
+    /// The stack of the last sample with a stack copy, as [`stack::frames`] reads it.
     pub stack: Vec<u64>,
 }
 
+/// The last few mappings that were visited. Most samples lie wholly within them.
+#[derive(Default)]
+struct Visited {
+    /// Those of the process and of the kernel.
+    versions: (u32, u32),
+    /// The first address and the length of each.
+    spans: [(u64, u64); 4],
+}
+
+impl Visited {
+    #[inline(always)]
+    fn covers(&self, word: u64) -> bool {
+        self.spans
+            .iter()
+            .fold(stack::is_marker(word), |any, &(start, length)| any | (word.wrapping_sub(start) < length))
+    }
+
+    /// Whether a sample can refer to nothing new.
+    #[inline(always)]
+    fn covers_sample(&mut self, sample: &Sample, view: &View) -> Result<bool, Malformed> {
+        let versions = (view.process.version, view.kernel.version);
+        if versions != self.versions {
+            *self = Self { versions, ..Self::default() };
+        }
+        let more = SampleType::STACK_USER | SampleType::BRANCH_STACK | SampleType::ADDR;
+        let is_plain =
+            !sample.attr.sample_type.intersects(more) && !sample.attr.flags.contains(AttrFlags::DEFER_CALLCHAIN);
+        Ok(is_plain
+            && self.covers(sample.ip().unwrap_or(0))
+            && sample.callchain()?.iter().all(|word| self.covers(word)))
+    }
+
+    fn add(&mut self, mapping: Mapping, mode: CpuMode) {
+        // A kernel at low addresses, or of unknown extent, shares them with processes.
+        if mode == CpuMode::User || mapping.start >= 1 << 31 {
+            // A return address at the very start belongs to the mapping before.
+            let start = mapping.start.saturating_add(1);
+            self.spans.rotate_right(1);
+            self.spans[0] = (start, mapping.end.saturating_sub(start));
+        }
+    }
+}
+
 impl Scanner<'_> {
-    /// Visits each address of a sample: its instruction, its stack, its branches and its data.
+    /// Visits a sample's instruction, stack, branches and data. It may skip what is in a file that it has visited.
     #[inline]
     pub fn visit(&mut self, sample: &Sample, moment: Moment, mut visit: impl FnMut(Location)) -> Result<(), Malformed> {
-        let Self { observer, threads, stack } = self;
+        let Self { observer, threads, visited, stack } = self;
         let view = threads.view(sample.pid_tid(), moment);
+        if visited.covers_sample(sample, view)? {
+            return Ok(());
+        }
         stack.clear();
         observer.read_stack(sample, view, stack)?;
-        visit(observer.find(view, moment, sampled_frame(sample)));
-        stack::frames(stack).for_each(|frame| visit(observer.find(view, moment, frame)));
+        for frame in [sampled_frame(sample)].into_iter().chain(stack::frames(stack)) {
+            if !visited.covers(frame.address) {
+                let location = observer.find(view, moment, frame);
+                let mapping = observer.file_mapping(view, frame).filter(|mapping| mapping.file == location.file);
+                mapping.into_iter().for_each(|mapping| visited.add(mapping, frame.mode));
+                visit(location);
+            }
+        }
         // Neither kind of address says whose it is.
         let mut visit_anywhere = |address, role| {
             for mode in [CpuMode::User, CpuMode::Kernel] {
@@ -82,8 +136,11 @@ impl Session<'_> {
             let inspect = |block: Arc<Block>| {
                 workers.with(|memory| {
                     let observer = Observer { timeline, locations, memory, addresses: false };
-                    let found =
-                        inspect(&block, &mut Scanner { observer, threads: Threads::new(timeline), stack: vec![] });
+                    let threads = Threads::new(timeline);
+                    let found = inspect(
+                        &block,
+                        &mut Scanner { observer, threads, visited: Visited::default(), stack: Vec::new() },
+                    );
                     found.map(|found| (block, found))
                 })
             };

@@ -118,7 +118,7 @@ proptest! {
         prop_assert_eq!(read.summary.ending, Ending::Whole);
         for (ours, theirs) in header.events().iter().zip(read.header.events()) {
             prop_assert_eq!((&ours.name, ours.ids()), (&theirs.name, theirs.ids()));
-            prop_assert_eq!(Attr { size: 104, ..*ours.attr() }, *theirs.attr());
+            prop_assert_eq!(Attr { size: if as_pipe { 128 } else { 104 }, ..*ours.attr() }, *theirs.attr());
         }
         prop_assert_eq!((&header.groups, &header.build_ids), (&read.header.groups, &read.header.build_ids));
         prop_assert_eq!(header.features.get(features::CMDLINE), read.header.features.get(features::CMDLINE));

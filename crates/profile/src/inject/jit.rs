@@ -50,11 +50,14 @@ impl JitHits {
     }
 }
 
+/// The path and build id of a function's file.
+type Written = (Vec<u8>, BuildId);
+
 #[derive(Default)]
 pub(super) struct JitMapper {
     earliest: HashMap<Use, Moment>,
-    /// The path and build id of each function's file.
-    written: HashMap<(FileId, u32), Option<(Vec<u8>, BuildId)>>,
+    /// By jitdump and function.
+    written: HashMap<(FileId, u32), Option<Written>>,
 }
 
 impl JitMapper {
