@@ -115,3 +115,21 @@ fn what_needs_data_addresses_says_so() {
     assert_contains(&perfx_stderr(&scratch, "mem report", 1), "no memory samples");
     assert_contains(&perfx_stderr(&scratch, "report -s tlb", 1), "record with -d");
 }
+
+#[test]
+fn the_kernels_variables_lie_behind_its_mapping() {
+    let scratch = Scratch::default();
+    let symbols = [(0, "T _text"), (0x1000, "T _etext"), (0x2000, "D jiffies"), (0x2008, "B last"), (0x2010, "B _end")];
+    let base = 0xffff_ffff_8100_0000u64;
+    scratch.write("kallsyms", symbols.map(|(offset, symbol)| format!("{:x} {symbol}\n", base + offset)).concat());
+    let mut story = Story::new(&scratch, SampleType::ADDR);
+    story.head.mode = perfx_data::CpuMode::Kernel;
+    story.map("[kernel.kallsyms]_text", base, 0x1000, base);
+    for (count, offset) in [(2, 0x2004), (1, 0x100_0000)] {
+        story.head.addr = base + offset;
+        story.samples(count, "0xffffffff81000010");
+    }
+    story.save("perf.data");
+    let expected = ["2 [k] jiffies+0x4 [kernel.kallsyms]", "1 [k] 0xffffffff82000000 [unknown]"];
+    assert_eq!(report(&scratch, "--kallsyms kallsyms -F sample,symbol_daddr,dso_daddr"), expected);
+}

@@ -106,15 +106,20 @@ fn filters_choose_rows_and_keep_their_totals() {
     assert_eq!(filtered("--no-children -C 1"), ["66.67% [.] walk", "33.33% [.] leaf"]);
 }
 
-#[test]
-fn a_group_stands_side_by_side() {
-    let scratch = Scratch::default();
-    let mut story = Story::new(&scratch, SampleType::empty());
+/// A clock, mostly in `compute`, and page faults, all in `touch`.
+pub fn group(scratch: &Scratch) {
+    let mut story = Story::new(scratch, SampleType::empty());
     let faults = story.add_event("page-faults", Story::attr(SampleType::empty()));
     story.header.groups.push(Group { name: Group::UNNAMED.into(), leader: 0, members: 2 });
     story.program("prog", 0x40_0000, &["compute", "touch"]).samples(3, "compute").samples(1, "touch");
     story.head.id = faults;
     story.samples(2, "touch").sideband(Sideband::LostSamples(2)).save("perf.data");
+}
+
+#[test]
+fn a_group_stands_side_by_side() {
+    let scratch = Scratch::default();
+    group(&scratch);
 
     assert_eq!(report(&scratch, "-s sym"), ["75.00% 0.00% [.] compute", "25.00% 100.00% [.] touch"]);
     assert_eq!(report(&scratch, "-s sym --no-group").len(), 3);

@@ -3,10 +3,10 @@
 use perfx_data::record::write_record;
 use perfx_data::sample::Tail;
 use perfx_data::sideband::{Sideband, Switch};
-use perfx_data::{Attr, AttrFlags, Group, RecordType, SampleType, features};
+use perfx_data::{Attr, AttrFlags, RecordType, SampleType, features};
 use perfx_testkit::{Scratch, Story};
 
-use crate::report::{report, tree};
+use crate::report::{group, report, tree};
 use crate::{assert_contains, perfx, perfx_stderr, rows};
 
 #[test]
@@ -45,12 +45,7 @@ fn each_level_counts_a_sample_once_and_only_the_last_has_trees() {
 #[test]
 fn any_event_of_a_group_can_sort_it() {
     let scratch = Scratch::default();
-    let mut story = Story::new(&scratch, SampleType::empty());
-    let faults = story.add_event("page-faults", Story::attr(SampleType::empty()));
-    story.header.groups.push(Group { name: Group::UNNAMED.into(), leader: 0, members: 2 });
-    story.program("prog", 0x40_0000, &["compute", "touch"]).samples(3, "compute").samples(1, "touch");
-    story.head.id = faults;
-    story.samples(2, "touch").save("perf.data");
+    group(&scratch);
     let by_faults = ["100.00% 100.00% prog", "25.00% 100.00% [.] touch", "75.00% 0.00% [.] compute"];
     assert_eq!(report(&scratch, "-H -s dso,sym --group-sort-idx 1"), by_faults);
     assert_eq!(report(&scratch, "-s sym --group-sort-idx 9")[0], "75.00% 0.00% [.] compute");
@@ -164,6 +159,7 @@ fn rarer_keys_group_by_process_family_size_and_cgroup() {
 fn tasks_form_a_tree_with_their_last_mappings() {
     let scratch = Scratch::default();
     let mut story = Story::new(&scratch, SampleType::empty());
+    story.switch_to(200, 200).name("listed too early", false).switch_to(100, 100);
     story.name("sh", true).map("/bin/sh", 0x1000, 0x3000, 0).fork(300, 300).name("cc", true);
     story.map("/bin/cc", 0x5000, 0x1000, 0).fork(300, 301).switch_to(100, 100).fork(200, 200);
     story.map("/lib/a\nb", 0x2000, 0x1000, 0x9000).save("perf.data");
@@ -178,13 +174,13 @@ fn tasks_form_a_tree_with_their_last_mappings() {
     assert_eq!(perfx(&scratch, "report --tasks"), expected);
     let expected = [
         "200 200 100 | sh",
-        "00001000-00002000 --xp 00000000 /bin/sh",
-        r"00002000-00003000 --xp 00009000 /lib/a\nb",
-        "00003000-00004000 --xp 00002000 /bin/sh",
+        "1000-2000 --xp 00000000 /bin/sh",
+        r"2000-3000 --xp 00009000 /lib/a\nb",
+        "3000-4000 --xp 00002000 /bin/sh",
         "300 300 100 | cc",
-        "00005000-00006000 --xp 00000000 /bin/cc",
+        "5000-6000 --xp 00000000 /bin/cc",
         "300 301 300 | cc",
-        "00005000-00006000 --xp 00000000 /bin/cc",
+        "5000-6000 --xp 00000000 /bin/cc",
     ];
     assert_eq!(rows(&perfx(&scratch, "report --mmaps"))[3..], expected);
 }

@@ -191,11 +191,12 @@ impl Observer<'_> {
     /// The location of a sample's data, which the kernel may have touched on behalf of the process.
     pub fn locate_data(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
         let mut location = self.find(view, moment, RawFrame::new(address, owner(view, address), Role::Data));
-        if self.timeline.files[location.file].kind() == FileKind::Anonymous
-            && let Some((file, offset)) = zeroed_variable(self.timeline, view, address)
-        {
-            location = Location { file, offset, ..location };
-        }
+        let variable = match (self.timeline.files[location.file].kind(), location.mode) {
+            (FileKind::Anonymous, _) => zeroed_variable(self.timeline, view, address),
+            (FileKind::Unknown, CpuMode::Kernel) => kernel_variable(self.timeline, view, address),
+            _ => None,
+        };
+        (location.file, location.offset) = variable.unwrap_or((location.file, location.offset));
         self.number(location)
     }
 
@@ -216,6 +217,13 @@ fn zeroed_variable(timeline: &Timeline, view: &View, address: u64) -> Option<(Fi
     let data = mappings.find(mappings.find(address)?.start.checked_sub(1)?).filter(|below| !below.executable)?;
     let offset = data.file_offset(address);
     timeline.files[data.file].image()?.zeroed_address(offset).map(|_| (data.file, offset))
+}
+
+/// Recorders often state only the range of the kernel's code, which its variables lie behind.
+fn kernel_variable(timeline: &Timeline, view: &View, address: u64) -> Option<(FileId, FileOffset)> {
+    let kernel = Some(&view.kernel.main).filter(|kernel| kernel.end <= address)?;
+    let (image, offset) = (timeline.files[kernel.file].image()?, kernel.file_offset(address));
+    image.data_symbol_at(image.elf_address(offset)?).map(|_| (kernel.file, offset))
 }
 
 /// Whose an address is, where no record says so.

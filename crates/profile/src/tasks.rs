@@ -26,6 +26,15 @@ pub struct Task {
     parent: Option<usize>,
     /// An index in [`Tasks::spaces`].
     space: usize,
+    life: Life,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Running,
+    Ended,
+    /// It started while the recorder was listing threads, and so was announced a second time.
+    Duplicate,
 }
 
 /// What is left of one mapping.
@@ -62,7 +71,7 @@ impl Tasks {
         use RecordType as Type;
         let is_wanted = |record: &Record| match record.kind {
             Type::MMAP | Type::MMAP2 => with_mappings,
-            kind => kind == Type::COMM || kind == Type::FORK,
+            kind => matches!(kind, Type::COMM | Type::FORK | Type::EXIT),
         };
         let (mut tasks, mut header) = (Self::default(), reader.header().clone());
         tasks.apply(Sideband::Comm(Comm { pid: 0, tid: 0, name: b"swapper", exec: false }));
@@ -94,7 +103,8 @@ impl Tasks {
         }
         let (mut tree, mut to_visit) = (Vec::new(), vec![(0, 0)]);
         while let Some((depth, index)) = to_visit.pop() {
-            tree.push((depth, &self.tasks[index]));
+            let task = &self.tasks[index];
+            tree.extend((task.life != Life::Duplicate || !children[index].is_empty()).then_some((depth, task)));
             children[index].sort_unstable();
             to_visit.extend(children[index].iter().rev().map(|&(_, child)| (depth + 1, child)));
         }
@@ -124,8 +134,11 @@ impl Tasks {
                 let name = parent.and_then(|parent| self.tasks[parent].name.clone());
                 let inherited = parent.filter(|_| !already_ran).map(|parent| self.tasks[parent].space);
                 let space = self.space_for(task.pid, task.tid, inherited);
-                self.add(Task { pid: task.pid, tid: task.tid, parent_tid: task.parent_tid, name, parent, space });
+                self.end(task.tid, Life::Duplicate);
+                let (pid, tid, parent_tid, life) = (task.pid, task.tid, task.parent_tid, Life::Running);
+                self.add(Task { pid, tid, parent_tid, name, parent, space, life });
             }
+            Sideband::Exit(task) => self.end(task.tid, Life::Ended),
             Sideband::Mmap(mmap) if !matches!(mmap.mode, CpuMode::Kernel | CpuMode::GuestKernel) => self.map(&mmap),
             _ => {}
         }
@@ -143,7 +156,7 @@ impl Tasks {
     fn find(&mut self, pid: i32, tid: i32) -> usize {
         self.current.get(&tid).copied().unwrap_or_else(|| {
             let space = self.space_for(pid, tid, None);
-            self.add(Task { pid, tid, parent_tid: -1, name: None, parent: None, space })
+            self.add(Task { pid, tid, parent_tid: -1, name: None, parent: None, space, life: Life::Running })
         })
     }
 
@@ -155,6 +168,12 @@ impl Tasks {
         }
         self.spaces.push(inherited.map(|space| self.spaces[space].clone()).unwrap_or_default());
         self.spaces.len() - 1
+    }
+
+    fn end(&mut self, tid: i32, how: Life) {
+        if let Some(&index) = self.current.get(&tid).filter(|&&index| self.tasks[index].life == Life::Running) {
+            self.tasks[index].life = how;
+        }
     }
 
     fn add(&mut self, task: Task) -> usize {

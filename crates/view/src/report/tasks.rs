@@ -27,5 +27,5 @@ fn describe(Region { addresses, offset, protection, flags, build_id, path }: &Re
     let (access, sharing) = (String::from_iter(access), if flags & MAP_SHARED != 0 { 's' } else { 'p' });
     let (build_id, path) = (build_id.as_ref().map(ToString::to_string), String::from_utf8_lossy(path));
     let (start, end, build_id) = (addresses.start, addresses.end, build_id.unwrap_or_default());
-    format!("{start:08x}-{end:08x} {access}{sharing} {offset:08x} {build_id} {}", escape(&path))
+    format!("{start:x}-{end:x} {access}{sharing} {offset:08x} {build_id} {}", escape(&path))
 }
