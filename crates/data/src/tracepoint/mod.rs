@@ -48,6 +48,8 @@ pub struct Tracepoint {
     pub name: String,
     /// The fields, with those first that every tracepoint has.
     pub fields: Vec<Field>,
+    /// Whether its text is printable ASCII whatever a sample holds, and so needs no escaping.
+    pub is_printable: bool,
     /// `None` if the format calls on code that only the kernel has.
     pieces: Option<Vec<Piece>>,
     kernel: Arc<Kernel>,
@@ -59,7 +61,8 @@ impl Tracepoint {
         let fields = Vec::from_iter(declarations.lines().filter_map(|line| Field::parse(line, kernel.long_size)));
         let pieces =
             parse::arguments(source, &fields, kernel.long_size).and_then(|all| printf::compile(all, kernel.long_size));
-        Self { name, fields, pieces, kernel }
+        let is_printable = pieces.as_ref().is_some_and(|pieces| pieces.iter().all(Piece::is_printable));
+        Self { name, fields, is_printable, pieces, kernel }
     }
 
     /// The fields that are this tracepoint's own, with their indexes in [`Self::fields`].

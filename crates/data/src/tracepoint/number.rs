@@ -56,17 +56,8 @@ impl Integer {
     }
 
     /// The value at `offset`.
-    #[inline(always)]
+    #[inline]
     pub fn read(self, bytes: &[u8], offset: usize, order: ByteOrder) -> Option<u64> {
-        // Reading a whole word saves a jump that depends on the size.
-        match order.u64(bytes, offset) {
-            Some(word) if !order.is_big_endian() => Some(self.convert(word)),
-            _ => self.read_exactly(bytes, offset, order),
-        }
-    }
-
-    #[inline(never)]
-    fn read_exactly(self, bytes: &[u8], offset: usize, order: ByteOrder) -> Option<u64> {
         Some(self.convert(match self.size {
             1 => (*bytes.get(offset)?).into(),
             2 => order.u16(bytes, offset)?.into(),
@@ -189,7 +180,7 @@ pub(super) enum Number {
 }
 
 impl Number {
-    #[inline(always)]
+    #[inline]
     pub fn value(&self, payload: &Payload) -> u64 {
         match *self {
             Self::Constant(value) => value,

@@ -19,6 +19,15 @@ pub(super) struct Piece {
     conversion: Conversion,
     /// `None` without flags, width and precision, as in most conversions.
     spec: Option<Box<Spec>>,
+    shortcut: Option<Shortcut>,
+}
+
+/// A conversion that only prints a field in decimal or hexadecimal, as most do.
+#[derive(Clone, Copy, Debug)]
+struct Shortcut {
+    offset: usize,
+    integer: Integer,
+    letter: u8,
 }
 
 /// Most literal texts are short, and those are copied at a fixed size.
@@ -80,13 +89,9 @@ pub(super) fn compile(arguments: Vec<Value>, long_size: u8) -> Option<Vec<Piece>
         let mut spec = scanner.spec()?;
         let conversion = scanner.conversion(&mut spec)?;
         let is_plain = spec.flags.is_empty() && spec.width.is_none() && spec.precision.is_none();
-        pieces.push(Piece {
-            literal: Literal::new(&std::mem::take(&mut literal)),
-            conversion,
-            spec: (!is_plain).then(|| spec.into()),
-        });
+        pieces.push(Piece::new(&std::mem::take(&mut literal), conversion, (!is_plain).then(|| spec.into())));
     }
-    pieces.extend((!literal.is_empty()).then(|| Piece::literal(&literal)));
+    pieces.extend((!literal.is_empty()).then(|| Piece::new(&literal, Conversion::None, None)));
     Some(pieces)
 }
 
@@ -158,8 +163,21 @@ impl<'a> Scanner<'a> {
 }
 
 impl Piece {
-    fn literal(text: &[u8]) -> Self {
-        Self { literal: Literal::new(text), conversion: Conversion::None, spec: None }
+    fn new(literal: &[u8], conversion: Conversion, spec: Option<Box<Spec>>) -> Self {
+        let shortcut = match (&conversion, &spec) {
+            (
+                &Conversion::Integer(Number::Field { offset, integer: field }, integer, letter @ (b'x' | b'd' | b'u')),
+                None,
+            ) => (integer.size <= field.size).then_some(Shortcut { offset, integer, letter }),
+            _ => None,
+        };
+        Self { literal: Literal::new(literal), conversion, spec, shortcut }
+    }
+
+    /// Whether it gives nothing but printable ASCII, whatever the sample holds.
+    pub fn is_printable(&self) -> bool {
+        let is_number = matches!(self.conversion, Conversion::None | Conversion::Integer(..) | Conversion::Pointer(_));
+        is_number && self.literal.text.iter().all(|byte| matches!(byte, b' '..=b'~'))
     }
 
     pub fn needs_symbols(&self) -> bool {
@@ -169,12 +187,14 @@ impl Piece {
     #[inline(always)]
     pub fn write(&self, payload: &Payload, out: &mut Vec<u8>) {
         self.literal.write(out);
-        match (&self.conversion, &self.spec) {
-            (Conversion::None, _) => {}
-            (Conversion::Integer(number, integer, letter), None) => {
-                write_digits(integer.convert(number.value(payload)), *letter, out)
-            }
-            _ => self.convert(payload, out),
+        if let Some(Shortcut { offset, integer, letter }) = self.shortcut
+            && let Some(bytes) = payload.bytes.get(offset..).and_then(<[u8]>::first_chunk)
+            && !payload.kernel.order.is_big_endian()
+        {
+            // Reading a whole word saves a jump that depends on the size.
+            write_digits(integer.convert(u64::from_le_bytes(*bytes)), letter, out);
+        } else if !matches!(self.conversion, Conversion::None) {
+            self.convert(payload, out);
         }
     }
 
@@ -312,6 +332,6 @@ pub(super) fn converting(pieces: &[Piece], field: &Field) -> Option<Vec<Piece>> 
         _ => false,
     };
     let conversion = pieces.iter().find(is_field)?.conversion.clone();
-    let literal = Literal::new(if matches!(conversion, Conversion::Integer(.., b'x' | b'X')) { b"0x" } else { b"" });
-    Some(vec![Piece { literal, conversion, spec: None }])
+    let literal: &[u8] = if matches!(conversion, Conversion::Integer(.., b'x' | b'X')) { b"0x" } else { b"" };
+    Some(vec![Piece::new(literal, conversion, None)])
 }

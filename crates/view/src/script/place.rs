@@ -96,8 +96,8 @@ fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: 
     let file = &files[place.location.file];
     if has(Fields::DSO | Fields::DSOFF) && function.kind != FunctionKind::Inlined {
         let vmlinux = (style.kernel_path && file.kind() == FileKind::Kernel).then(|| file.image()).flatten();
-        let vmlinux = vmlinux.filter(|image| image.program().or(image.debug_file()).is_some());
-        out.text(" (").text(&escape(&vmlinux.map_or(file.path().into(), |image| image.path().to_string_lossy())));
+        let vmlinux = vmlinux.and_then(|image| image.program().or(image.debug_file())?.path());
+        out.text(" (").text(&escape(&vmlinux.map_or(file.path().into(), |path| path.to_string_lossy())));
         if has(Fields::DSOFF) && place.location.file != perfx_profile::FileId::UNKNOWN {
             out.format(format_args!("+{:#x}", place.location.recorded_offset().0));
         }
