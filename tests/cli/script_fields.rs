@@ -86,6 +86,19 @@ fn the_instruction_comes_from_the_program() {
 }
 
 #[test]
+fn the_kernel_can_be_named_by_its_image() {
+    const START: u64 = 0xffff_ffff_8100_0000;
+    let scratch = Scratch::default();
+    scratch.write("kernel.s", ".globl _text\n.type _text,%function\n_text: .skip 64\n.size _text,64\n");
+    scratch.sh(&format!("cc -nostdlib -static -no-pie -Wl,-Ttext={START:#x},-e,_text kernel.s -o image"));
+    let mut story = Story::new(&scratch, SampleType::empty());
+    story.head.mode = CpuMode::Kernel;
+    story.map("[kernel.kallsyms]_text", START, 64, START).samples(1, &format!("{START:#x}")).save("perf.data");
+    assert_contains(&perfx(&scratch, "script -k image"), " _text+0x0 ([kernel.kallsyms])\n");
+    assert_contains(&perfx(&scratch, "script -k image --show-kernel-path"), " _text+0x0 (image)\n");
+}
+
+#[test]
 fn times_count_from_the_first_or_the_previous_line() {
     let scratch = Scratch::default();
     let mut story = Story::new(&scratch, SampleType::empty());

@@ -35,7 +35,9 @@ impl Printer {
         {
             let start = out.len();
             format.write(sample.raw(), scene.kernel_symbols, out);
-            escape_from(start, out);
+            if !format.is_printable {
+                escape_from(start, out);
+            }
         }
         if let (true, Some(data)) = (has(Fields::ADDR), item.data) {
             self.place(scene.slice, event.data_style, data).write(sample.addr().unwrap_or(0), out);
@@ -122,11 +124,14 @@ fn print_cookie(sample: &Sample, fields: Fields, out: &mut Vec<u8>) {
     }
 }
 
-/// Makes the bytes from `start` on safe to show. A tracepoint's strings are whatever a program passed.
+/// Makes the bytes from `start` on safe to show. A tracepoint's strings are whatever a program passed. Tabs stay,
+/// as some formats lay out their text with them.
 #[inline]
 fn escape_from(start: usize, out: &mut Vec<u8>) {
     if out[start..].iter().fold(false, |any, byte| any | !matches!(byte, b' '..=b'~')) {
         let bytes = out.split_off(start);
-        out.text(&escape(&String::from_utf8_lossy(&bytes)));
+        for (index, part) in String::from_utf8_lossy(&bytes).split('\t').enumerate() {
+            out.text(if index == 0 { "" } else { "\t" }).text(&escape(part));
+        }
     }
 }
