@@ -17,14 +17,16 @@ mod names;
 mod range_map;
 mod sources;
 mod split;
+mod type_units;
 mod unit;
 mod units;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+pub use cursor::{Cursor, Head};
 pub use sources::{FileId, FunctionName, InlineFrame, Location, NameId, SourceFile, Sources};
-pub use unit::{Entry, Reader, Unit};
+pub use unit::{CodeAttributes, Entry, Reader, Unit};
 pub use units::Units;
 
 use crate::live_code::LiveCode;

@@ -95,7 +95,7 @@ pub struct Section {
     name: u32,
     pub(crate) link: usize,
     info: usize,
-    align: u64,
+    pub(crate) align: u64,
     packed: Option<Packed>,
     /// The index of the relocations that a module's debug section needs.
     relocations: Option<usize>,

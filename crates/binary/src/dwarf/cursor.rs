@@ -1,13 +1,14 @@
 //! Walking the entries below one entry while decoding as little as possible.
 //!
-//! After [`Cursor::next`], exactly one of the other methods must consume the entry's attributes. The cursor only
+//! After [`Cursor::advance`], exactly one of the other methods must consume the entry's attributes. The cursor only
 //! ever moves forwards, so a walk ends.
 
 use gimli::{Abbreviation, Attribute, AttributeValue, UnitOffset, constants};
 
 use super::{Entry, Reader, Unit};
 
-pub(super) struct Cursor<'u, 'a> {
+/// A walk over the entries below one entry.
+pub struct Cursor<'u, 'a> {
     unit: &'u Unit<'a>,
     entries: gimli::EntriesRaw<'u, Reader<'a>>,
     /// That of the next entry; the children of the starting entry are at 1.
@@ -16,14 +17,18 @@ pub(super) struct Cursor<'u, 'a> {
 
 /// An entry whose attributes are yet to be consumed.
 #[derive(Clone, Copy)]
-pub(super) struct Head<'u> {
-    pub(super) offset: UnitOffset,
-    pub(super) depth: usize,
-    pub(super) abbreviation: &'u Abbreviation,
+pub struct Head<'u> {
+    /// Where it is in its unit.
+    pub offset: UnitOffset,
+    /// The children of the starting entry are at 1.
+    pub depth: usize,
+    /// Its tag, and which attributes it has.
+    pub abbreviation: &'u Abbreviation,
 }
 
 impl<'u, 'a> Cursor<'u, 'a> {
-    pub(super) fn below(Entry { unit, offset }: Entry<'u, 'a>) -> Option<Self> {
+    /// Starts before the first child of an entry.
+    pub fn below(Entry { unit, offset }: Entry<'u, 'a>) -> Option<Self> {
         let mut cursor = Self { unit, entries: unit.raw.entries_raw(Some(offset)).ok()?, depth: 0 };
         let abbreviation = cursor.entries.read_abbreviation().ok()??;
         cursor.entries.skip_attributes(abbreviation.attributes()).ok()?;
@@ -31,8 +36,9 @@ impl<'u, 'a> Cursor<'u, 'a> {
         Some(cursor)
     }
 
+    /// The next entry, at whatever depth.
     #[inline]
-    pub(super) fn next(&mut self) -> Option<Head<'u>> {
+    pub fn advance(&mut self) -> Option<Head<'u>> {
         self.next_deeper_than(0)
     }
 
@@ -53,13 +59,13 @@ impl<'u, 'a> Cursor<'u, 'a> {
 
     /// Goes on to the entry's children.
     #[inline]
-    pub(super) fn enter(&mut self, head: Head<'_>) -> Option<()> {
+    pub fn enter(&mut self, head: Head<'_>) -> Option<()> {
         self.entries.skip_attributes(head.abbreviation.attributes()).ok()
     }
 
     /// Visits the attributes, and returns where the entry's next sibling is, if it says. GCC's do.
     #[inline]
-    pub(super) fn read(
+    pub fn read(
         &mut self,
         head: Head<'_>,
         mut visit: impl FnMut(&Attribute<Reader<'a>>),
@@ -77,7 +83,7 @@ impl<'u, 'a> Cursor<'u, 'a> {
 
     /// Goes past the entry's children if that takes no walk, and else on to them. Returns whether it went past any.
     #[inline]
-    pub(super) fn jump_or_enter(&mut self, head: Head<'_>) -> Option<bool> {
+    pub fn jump_or_enter(&mut self, head: Head<'_>) -> Option<bool> {
         let specs = head.abbreviation.attributes();
         match specs.split_last() {
             // GCC writes it last.
@@ -91,13 +97,13 @@ impl<'u, 'a> Cursor<'u, 'a> {
     }
 
     /// Goes past the entry and its children.
-    pub(super) fn skip(&mut self, head: Head<'_>) -> Option<()> {
+    pub fn skip(&mut self, head: Head<'_>) -> Option<()> {
         self.jump_or_enter(head)?;
         self.leave(head, None)
     }
 
     /// Goes past the children of an entry whose attributes are consumed.
-    pub(super) fn leave(&mut self, head: Head<'_>, sibling: Option<UnitOffset>) -> Option<()> {
+    pub fn leave(&mut self, head: Head<'_>, sibling: Option<UnitOffset>) -> Option<()> {
         if !sibling.is_some_and(|sibling| self.jump(head, sibling)) {
             while let Some(inner) = self.next_deeper_than(head.depth) {
                 self.jump_or_enter(inner)?;
@@ -107,7 +113,7 @@ impl<'u, 'a> Cursor<'u, 'a> {
     }
 
     /// Goes to the next sibling of an entry whose attributes are consumed, unless that makes no sense.
-    pub(super) fn jump(&mut self, head: Head<'_>, sibling: UnitOffset) -> bool {
+    pub fn jump(&mut self, head: Head<'_>, sibling: UnitOffset) -> bool {
         let entries = (sibling >= self.entries.next_offset()).then(|| self.unit.raw.entries_raw(Some(sibling)).ok());
         entries.flatten().map(|entries| (self.entries, self.depth) = (entries, head.depth)).is_some()
     }

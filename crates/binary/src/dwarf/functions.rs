@@ -68,7 +68,7 @@ fn walk(
     mut visit: impl FnMut(Range<u64>, UnitOffset),
 ) -> Option<()> {
     let mut cursor = Cursor::below(Entry { unit, offset: unit.raw.root_offset() })?;
-    while let Some(head) = cursor.next() {
+    while let Some(head) = cursor.advance() {
         match head.abbreviation.tag() {
             constants::DW_TAG_subprogram if CodeAttributes::are_in(head.abbreviation) => {
                 let mut code = CodeAttributes::default();

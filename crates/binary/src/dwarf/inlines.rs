@@ -95,7 +95,7 @@ fn walk<'a>(
 ) -> Option<()> {
     let mut cursor = Cursor::below(function)?;
     let mut open: Vec<(usize, u32)> = Vec::new();
-    while let Some(head) = cursor.next() {
+    while let Some(head) = cursor.advance() {
         while open.pop_if(|&mut (depth, _)| depth >= head.depth).is_some() {}
         match head.abbreviation.tag() {
             constants::DW_TAG_inlined_subroutine => {}

@@ -1,4 +1,4 @@
-//! The qualified name of a function.
+//! The qualified name of a function or a type.
 //!
 //! Its linkage name is the best, but GCC gives none to functions that are local to a unit. Their names are built
 //! from the scopes around their declarations, which are found by descending from the unit's first entry.
@@ -40,6 +40,15 @@ pub(super) fn of<'a>(units: &Units<'a>, function: Entry<'_, 'a>) -> RawName<'a> 
     if let Some(name) = declaration.linkage_name.filter(|name| is_mangled(name)) {
         return RawName { text: name.into(), mangled: true };
     }
+    with_scopes(units, &declaration)
+}
+
+/// The name that the source has for an entry, whatever its linkage name.
+pub(super) fn in_source<'a>(units: &Units<'a>, entry: Entry<'_, 'a>) -> RawName<'a> {
+    with_scopes(units, &Declaration::of(units, entry, |_| false))
+}
+
+fn with_scopes<'u, 'a>(units: &'u Units<'a>, declaration: &Declaration<'u, 'a>) -> RawName<'a> {
     let name = declaration.name().or(declaration.linkage_name).unwrap_or(UNKNOWN);
     let mut parts = vec![name];
     let mut inner = declaration.entry;
@@ -100,7 +109,9 @@ impl<'u, 'a> Declaration<'u, 'a> {
                 constants::DW_AT_linkage_name | constants::DW_AT_MIPS_linkage_name => {
                     self.linkage_name = self.linkage_name.or_else(|| unit.text(value));
                 }
-                constants::DW_AT_abstract_origin | constants::DW_AT_specification => next = Some(value),
+                constants::DW_AT_abstract_origin | constants::DW_AT_specification | constants::DW_AT_signature => {
+                    next = Some(value)
+                }
                 _ => {}
             }
         }
@@ -151,7 +162,7 @@ fn children_of(parent: Entry<'_, '_>) -> Arc<[UnitOffset]> {
         let mut cursor = Cursor::below(parent);
         let next = || {
             let cursor = cursor.as_mut()?;
-            let head = cursor.next()?;
+            let head = cursor.advance()?;
             cursor.skip(head).map(|()| head.offset)
         };
         std::iter::from_fn(next).collect()

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use gimli::{DwoId, SectionId};
 
+use super::type_units::TypeUnits;
 use super::unit::{Dwarf, Home};
 use super::units::{load, section};
 use super::{Reader, Unit};
@@ -47,6 +48,14 @@ impl SplitFiles {
         units
     }
 
+    /// The type units in a skeleton's own split file, or else in the packages.
+    pub(super) fn type_units<'a>(&'a self, skeleton: &Unit<'a>, home: Home, own: Option<&'a ElfFile>) -> TypeUnits<'a> {
+        let Some(file) = own else {
+            return TypeUnits::packaged(self.packages().iter().filter_map(package).collect(), &skeleton.dwarf, home);
+        };
+        TypeUnits::new(unit_sections(file, &skeleton.dwarf).map(Arc::new), home)
+    }
+
     fn packages(&self) -> &[ElfFile] {
         let open = |path: &PathBuf| ElfFile::open(&path.with_added_extension("dwp")).ok();
         self.packages.get_or_init(|| self.neighbours.iter().filter_map(open).collect())
@@ -63,20 +72,32 @@ impl SplitFiles {
     }
 }
 
-fn in_package<'a>(file: &'a ElfFile, id: DwoId, skeleton: &Unit<'a>, home: Home) -> Option<Vec<Unit<'a>>> {
+fn package(file: &ElfFile) -> Option<gimli::DwarfPackage<Reader<'_>>> {
     let load = |id: SectionId| Ok::<_, gimli::Error>(section(file, id.dwo_name()));
-    let package = gimli::DwarfPackage::load(load, section(file, None)).ok()?;
-    units_with(package.find_cu(id, &skeleton.dwarf).ok()??, id, home)
+    gimli::DwarfPackage::load(load, section(file, None)).ok()
+}
+
+fn in_package<'a>(file: &'a ElfFile, id: DwoId, skeleton: &Unit<'a>, home: Home) -> Option<Vec<Unit<'a>>> {
+    units_with(package(file)?.find_cu(id, &skeleton.dwarf).ok()??, id, home)
 }
 
 fn in_own_file<'a>(file: &'a ElfFile, id: DwoId, parent: &Dwarf<'a>, home: Home) -> Option<Vec<Unit<'a>>> {
-    // GCC gives each type unit a section of its own, all of one name.
-    let sections = file.sections().iter().filter(|section| file.section_name(section) == b".debug_info.dwo");
-    sections.rev().find_map(|section| {
+    unit_sections(file, parent).find_map(|dwarf| units_with(dwarf, id, home))
+}
+
+/// The file once for each section of units, the last first. GCC gives each type unit a section of its own.
+fn unit_sections<'a>(file: &'a ElfFile, parent: &Dwarf<'a>) -> impl Iterator<Item = Dwarf<'a>> {
+    file.sections().iter().rev().filter_map(move |units| {
+        let (content, nothing) = (|| Some(Reader::new(file.section_data(units)?, file.endian())), section(file, None));
+        let (info, types) = match file.section_name(units) {
+            b".debug_info.dwo" => (content()?, nothing),
+            b".debug_types.dwo" => (nothing, content()?),
+            _ => return None,
+        };
         let mut dwarf = load(file, SectionId::dwo_name);
-        dwarf.debug_info = Reader::new(file.section_data(section)?, file.endian()).into();
+        (dwarf.debug_info, dwarf.debug_types) = (info.into(), types.into());
         dwarf.make_dwo(parent);
-        units_with(dwarf, id, home)
+        Some(dwarf)
     })
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::{Attribute, AttributeValue, RawRngListEntry, Section as _, UnitOffset, constants};
 
 use super::names::ScopeCache;
+use super::type_units::TypeUnits;
 use crate::file::until_nul;
 use crate::live_code::LiveCode;
 
@@ -34,6 +35,8 @@ pub struct Unit<'a> {
     pub(super) split_name: Option<Reader<'a>>,
     /// The units of its split file, if it is a skeleton.
     pub(super) split: OnceLock<Vec<Unit<'a>>>,
+    /// The type units of its split file.
+    pub(super) split_types: OnceLock<TypeUnits<'a>>,
     pub(super) scopes: ScopeCache,
     code: CodeAttributes<'a>,
 }
@@ -47,9 +50,16 @@ pub struct Entry<'u, 'a> {
     pub offset: UnitOffset,
 }
 
-impl Entry<'_, '_> {
-    fn key(&self) -> (Home, usize, usize) {
-        (self.unit.home, self.unit.raw.offset().0, self.offset.0)
+impl<'a> Entry<'_, 'a> {
+    /// Its tag and attributes.
+    pub fn read(self) -> Option<gimli::DebuggingInformationEntry<Reader<'a>>> {
+        self.unit.raw.entry(self.offset).ok()
+    }
+
+    /// Type units of different sections may have the same offset, so they go by their signatures.
+    fn key(&self) -> (Home, u64, usize) {
+        let unit = self.unit.signature().map_or(self.unit.raw.offset().0 as u64, |(signature, _)| signature.0);
+        (self.unit.home, unit, self.offset.0)
     }
 }
 
@@ -111,13 +121,23 @@ impl<'a> Unit<'a> {
         let split_name = text(constants::DW_AT_dwo_name).or_else(|| text(constants::DW_AT_GNU_dwo_name));
         (raw.name, raw.comp_dir) = (text(constants::DW_AT_name), text(constants::DW_AT_comp_dir));
         raw.low_pc = code.low.and_then(|low| dwarf.attr_address(&raw, low).ok()?).unwrap_or(0);
-        let (split, scopes) = Default::default();
-        Some(Self { dwarf, raw, home, line_program, language, split_name, split, scopes, code })
+        let (split, split_types, scopes) = Default::default();
+        Some(Self { dwarf, raw, home, line_program, language, split_name, split, split_types, scopes, code })
     }
 
     /// The unit with its sections, for reading entries, strings, ranges and location lists.
     pub fn as_gimli(&self) -> gimli::UnitRef<'_, Reader<'a>> {
         self.raw.unit_ref(&self.dwarf)
+    }
+
+    /// Its first entry, which holds all others.
+    pub fn root(&self) -> Entry<'_, 'a> {
+        Entry { unit: self, offset: self.raw.root_offset() }
+    }
+
+    /// For a type unit, what others call its type, and where that is.
+    pub(super) fn signature(&self) -> Option<(gimli::DebugTypeSignature, UnitOffset)> {
+        signature_of(&self.raw.header)
     }
 
     /// The source language. The units that dwz makes have none.
@@ -142,9 +162,17 @@ impl<'a> Unit<'a> {
     }
 }
 
+pub(super) fn signature_of(header: &gimli::UnitHeader<Reader<'_>>) -> Option<(gimli::DebugTypeSignature, UnitOffset)> {
+    match header.type_() {
+        gimli::UnitType::Type { type_signature, type_offset }
+        | gimli::UnitType::SplitType { type_signature, type_offset } => Some((type_signature, type_offset)),
+        _ => None,
+    }
+}
+
 /// The attributes of an entry that give its addresses.
 #[derive(Default)]
-pub(super) struct CodeAttributes<'a> {
+pub struct CodeAttributes<'a> {
     low: Option<Value<'a>>,
     high: Option<Value<'a>>,
     list: Option<Value<'a>>,
@@ -158,8 +186,9 @@ impl<'a> CodeAttributes<'a> {
             .any(|spec| matches!(spec.name(), constants::DW_AT_low_pc | constants::DW_AT_ranges))
     }
 
+    /// Keeps an attribute, if it is one of them.
     #[inline]
-    pub(super) fn note(&mut self, attribute: &Attribute<Reader<'a>>) {
+    pub fn note(&mut self, attribute: &Attribute<Reader<'a>>) {
         match attribute.name() {
             constants::DW_AT_low_pc => self.low = Some(attribute.raw_value()),
             constants::DW_AT_high_pc => self.high = Some(attribute.raw_value()),
@@ -169,7 +198,7 @@ impl<'a> CodeAttributes<'a> {
     }
 
     /// Visits the ranges, up to any damage.
-    pub(super) fn each_range(&self, unit: &Unit<'a>, mut visit: impl FnMut(Range<u64>)) -> Option<()> {
+    pub fn each_range(&self, unit: &Unit<'a>, mut visit: impl FnMut(Range<u64>)) -> Option<()> {
         let unit = unit.as_gimli();
         let Some(list) = self.list else {
             let (start, high) = (unit.attr_address(self.low?).ok()??, self.high?);

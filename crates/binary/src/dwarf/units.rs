@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::functions::FunctionIndex;
 use super::range_map::{Query, RangeMap, group_by};
+use super::type_units::TypeUnits;
 use super::unit::{Dwarf, Home};
 use super::{DebugInfo, Entry, Reader, Unit, shared};
 use crate::{ElfAddress, ElfFile};
@@ -73,6 +74,7 @@ pub struct Units<'a> {
     pub(super) info: &'a DebugInfo,
     main: FileUnits<'a>,
     supplementary: Option<FileUnits<'a>>,
+    types: OnceLock<TypeUnits<'a>>,
     kept: &'a [Kept],
 }
 
@@ -100,7 +102,7 @@ impl<'a> Units<'a> {
         let supplementary = dwarf.sup.clone().map(|sup| FileUnits::new(sup, Home::Supplementary, &index.supplementary));
         let main = FileUnits::new(Arc::new(dwarf), Home::Main, &index.main);
         let kept = index.kept.get_or_init(|| main.offsets.iter().map(|_| Kept::default()).collect());
-        Self { info, main, supplementary, kept }
+        Self { info, main, supplementary, types: OnceLock::new(), kept }
     }
 
     /// The subprogram whose code holds an address; in split DWARF, the entry in the split file. This may use the
@@ -110,7 +112,7 @@ impl<'a> Units<'a> {
         Some(Entry { unit: self.full(index)?, offset: self.function_in(index, address.0)? })
     }
 
-    /// The entry that an attribute of an entry of `unit` refers to. Type signatures are not followed.
+    /// The entry that an attribute of an entry of `unit` refers to.
     pub fn follow<'u>(&'u self, unit: &'u Unit<'a>, reference: AttributeValue<Reader<'a>>) -> Option<Entry<'u, 'a>> {
         match (reference, unit.home) {
             (AttributeValue::UnitRef(offset), _) => Some(Entry { unit, offset }),
@@ -120,8 +122,36 @@ impl<'a> Units<'a> {
             }
             (AttributeValue::DebugInfoRef(offset), Home::Supplementary)
             | (AttributeValue::DebugInfoRefSup(offset), _) => self.supplementary.as_ref()?.entry(offset),
+            (AttributeValue::DebugTypesRef(signature), Home::Split(index)) => self.split_types(index)?.entry(signature),
+            (AttributeValue::DebugTypesRef(signature), _) => {
+                self.types.get_or_init(|| TypeUnits::new([self.main.dwarf.clone()], Home::Main)).entry(signature)
+            }
             _ => None,
         }
+    }
+
+    fn split_types(&self, index: usize) -> Option<&TypeUnits<'a>> {
+        let skeleton = self.skeleton(index)?;
+        let file = self.kept[index].split_file.get().and_then(Option::as_deref);
+        Some(skeleton.split_types.get_or_init(|| self.info.split.type_units(skeleton, Home::Split(index), file)))
+    }
+
+    /// How many units there are, in the main and the supplementary file together.
+    pub fn count(&self) -> usize {
+        self.main.offsets.len() + self.supplementary.as_ref().map_or(0, |file| file.offsets.len())
+    }
+
+    /// One of them; in split DWARF, the unit in the split file.
+    pub fn unit(&self, index: usize) -> Option<&Unit<'a>> {
+        match index.checked_sub(self.main.offsets.len()) {
+            None => self.full(index),
+            Some(index) => self.supplementary.as_ref().filter(|file| index < file.offsets.len())?.unit(index),
+        }
+    }
+
+    /// The name of a type, with the namespaces and classes around it.
+    pub fn qualified_name(&self, entry: Entry<'_, 'a>) -> String {
+        String::from_utf8_lossy(&super::names::in_source(self, entry).text).into_owned()
     }
 
     /// The addresses, gathered by unit.

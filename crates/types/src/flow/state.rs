@@ -1,0 +1,90 @@
+//! The values of all registers and stack slots at one instruction.
+
+use super::value::{Base, Term, Value};
+use crate::code::{Machine, Register, WORD};
+
+/// How many stack slots are followed.
+const MOST_SLOTS: usize = 192;
+/// The symbols below this name the values that a state has where paths meet.
+pub const FIRST_NEW_SYMBOL: u32 = 1024;
+
+#[derive(Clone)]
+pub struct State {
+    registers: Vec<Value>,
+    /// Words in the frame, by ascending offset from the canonical frame address.
+    slots: Vec<(i64, Value)>,
+}
+
+impl std::ops::Index<Register> for State {
+    type Output = Value;
+
+    fn index(&self, register: Register) -> &Value {
+        &self.registers[usize::from(register.0)]
+    }
+}
+
+impl std::ops::IndexMut<Register> for State {
+    fn index_mut(&mut self, register: Register) -> &mut Value {
+        &mut self.registers[usize::from(register.0)]
+    }
+}
+
+impl State {
+    pub fn blank(machine: &Machine) -> Self {
+        let unknown = |number: u8| Value { term: Term::of(number.into()), ..Value::any(Base::Unknown) };
+        Self { registers: (0..=machine.scratch.0).map(unknown).collect(), slots: Vec::new() }
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.registers.iter_mut().chain(self.slots.iter_mut().map(|(_, value)| value))
+    }
+
+    pub fn slot(&self, offset: i64) -> Option<&Value> {
+        self.slots.binary_search_by_key(&offset, |&(offset, _)| offset).ok().map(|index| &self.slots[index].1)
+    }
+
+    pub fn set_slot(&mut self, offset: i64, value: Value) {
+        match self.slots.binary_search_by_key(&offset, |&(offset, _)| offset) {
+            Ok(index) => self.slots[index].1 = value,
+            Err(index) if self.slots.len() < MOST_SLOTS => self.slots.insert(index, (offset, value)),
+            Err(_) => {}
+        }
+    }
+
+    /// Forgets what some bytes of the frame held. Nothing but an overflow changes the canary.
+    pub fn clear(&mut self, offset: i64, size: i64) {
+        let changed = offset.saturating_sub(i64::from(WORD) - 1)..offset.saturating_add(size);
+        self.slots.retain(|(at, value)| !changed.contains(at) || value.base == Base::Canary && *at != offset);
+    }
+
+    /// Keeps what is also true of `other`, and returns whether that changed anything.
+    ///
+    /// Values are given symbols anew: two share one if they differ by the same constant in both states, and it is the
+    /// position of the first of them. So no symbol outlives a round of a loop, and equal knowledge compares equal.
+    pub fn meet(&mut self, other: &Self, join: impl Fn(&Value, &Value) -> Value) -> bool {
+        let mut classes = Vec::with_capacity(self.registers.len() + self.slots.len());
+        let mut changed = false;
+        let mut meet = |ours: &mut Value, theirs: &Value, may_drop: bool| {
+            let (a, b) = (ours.term, theirs.term);
+            let class = (a.symbol, b.symbol, a.factor, b.factor, a.delta.wrapping_sub(b.delta));
+            let first = classes.iter().position(|&(known, _)| known == class);
+            let mut value = join(ours, theirs);
+            if may_drop && first.is_none() && value.is_blank() {
+                return false;
+            }
+            value.term = match first {
+                Some(first) => Term { delta: a.delta.wrapping_sub(classes[first].1), ..Term::of(first as u32) },
+                None => Term::of(classes.len() as u32),
+            };
+            classes.push((class, a.delta));
+            changed |= std::mem::replace(ours, value) != value;
+            true
+        };
+        for (ours, theirs) in self.registers.iter_mut().zip(&other.registers) {
+            meet(ours, theirs, false);
+        }
+        let count = self.slots.len();
+        self.slots.retain_mut(|(offset, ours)| other.slot(*offset).is_some_and(|theirs| meet(ours, theirs, true)));
+        changed || self.slots.len() != count
+    }
+}

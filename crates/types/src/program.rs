@@ -1,0 +1,140 @@
+//! What the functions of one image share: its types, its globals, and what its functions take and return.
+
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use foldhash::HashMap;
+use perfx_binary::dwarf::{Entry, Unit, Units};
+use perfx_binary::{ElfAddress, ElfFile, Got, Image, Slot};
+
+use crate::Field;
+use crate::code::{Code, Flow, Instruction, Machine, Origin, Target};
+use crate::entries::Die;
+use crate::flow::{Base, is_cxx};
+use crate::types::{Extent, Probe, Types, View};
+use crate::variables::{Anchor, Callee, ranges_of};
+
+/// A function of more bytes is not analysed. The largest that compilers make of real code have a tenth of it.
+const LARGEST_FUNCTION: u64 = 4 << 20;
+/// A program whose addresses start below this is moved when it is loaded.
+const LOWEST_FIXED_ADDRESS: u64 = 0x10000;
+
+pub struct Program<'u, 'a> {
+    pub image: &'u Image,
+    machine: &'static Machine,
+    pub types: Types<'u, 'a>,
+    got: Got<'u>,
+    /// Where its thread-local variables start, from the thread pointer. A library's are taken to be there too.
+    pub thread_block: i64,
+    /// Its addresses, if it is not moved, so that its code can have them as plain numbers.
+    fixed: Range<u64>,
+    callees: RwLock<HashMap<ElfAddress, Option<Arc<Callee>>>>,
+}
+
+impl<'u, 'a> Program<'u, 'a> {
+    pub fn new(
+        image: &'u Image,
+        file: &'u ElfFile,
+        machine: &'static Machine,
+        units: &'u Units<'a>,
+        layouts: bool,
+    ) -> Self {
+        let start = file.segments().iter().map(|segment| segment.address.0).min().unwrap_or(0);
+        let end = file.segments().iter().map(|segment| segment.address.0.saturating_add(segment.size)).max();
+        let fixed = start..end.filter(|_| start >= LOWEST_FIXED_ADDRESS).unwrap_or(start);
+        let (types, got) = (Types::new(units, layouts), Got::read(file));
+        Self { image, machine, types, thread_block: got.thread_block(), got, fixed, callees: RwLock::default() }
+    }
+
+    /// The instructions in some ranges.
+    pub fn lift(&self, ranges: &[Range<u64>]) -> Option<Code> {
+        let (mut code, mut sorted, mut end, mut room) = (Code::new(self.machine), ranges.to_vec(), 0, LARGEST_FUNCTION);
+        sorted.sort_unstable_by_key(|range| range.start);
+        for range in sorted {
+            let (start, size) = (ElfAddress(range.start), range.end - range.start);
+            room = room.checked_sub(size).filter(|_| range.start >= end)?;
+            code.lift(&self.image.code(start, size)?, start);
+            end = range.end;
+        }
+        Some(code)
+    }
+
+    /// What a constant in an instruction counts from.
+    pub fn base_of(&self, constant: i64) -> Base {
+        if self.fixed.contains(&constant.cast_unsigned()) { Base::Image } else { Base::Number }
+    }
+
+    pub fn slot(&self, address: ElfAddress) -> Option<Slot<'u>> {
+        self.got.slot(address)
+    }
+
+    /// The function that an instruction calls, if it names one. `origin` is the one that DWARF has for the call.
+    pub fn callee(
+        &self,
+        call: &Instruction,
+        origin: Option<Entry<'u, 'a>>,
+        caller: Option<&Unit<'a>>,
+    ) -> Option<Arc<Callee>> {
+        let table = call.access.map(|access| access.address).filter(|address| address.origin == Origin::Image);
+        let slot = table.and_then(|table| self.slot(ElfAddress(table.displacement.cast_unsigned())));
+        let address = match (call.flow, slot) {
+            (Flow::Call(Target::Direct(address)), _) | (_, Some(Slot::Address(address))) => Some(address),
+            _ => None,
+        };
+        let declared = || Some(Callee::read(&self.types, &Die::read(origin?)?, None, is_cxx(caller)));
+        let named = || match slot {
+            Some(Slot::Import(symbol)) => Some(Callee::named(&String::from_utf8_lossy(symbol))),
+            _ => Some(Callee::named(&self.image.symbol_at(address?)?.name)),
+        };
+        address.and_then(|address| self.defined_at(address)).or_else(|| declared().or_else(named).map(Arc::new))
+    }
+
+    fn defined_at(&self, address: ElfAddress) -> Option<Arc<Callee>> {
+        if let Some(known) = self.callees.read().unwrap_or_else(PoisonError::into_inner).get(&address) {
+            return known.clone();
+        }
+        let die = self.types.units.function_at(address).and_then(Die::read);
+        let die = die.filter(|die| ranges_of(die).first().is_some_and(|first| first.start == address.0));
+        let callee =
+            die.map(|die| Arc::new(Callee::read(&self.types, &die, Some(address), is_cxx(Some(die.entry.unit)))));
+        self.callees.write().unwrap_or_else(PoisonError::into_inner).insert(address, callee.clone());
+        callee
+    }
+
+    /// The variable that a place is in, or that an index walks along from there. The static variables of functions
+    /// are looked for in `unit`.
+    pub fn global(&self, (anchor, offset): (Anchor, i64), stride: u32, unit: Option<&'u Unit<'a>>) -> Option<View> {
+        let around = |offset: i64, unit| {
+            self.types.catalog.globals_before((anchor, offset), unit).into_iter().find_map(|global| {
+                let view = self.variable(global.entry)?.moved(offset.checked_sub(global.place.1)?, stride)?;
+                self.types.stays_inside(view).then_some(view)
+            })
+        };
+        let is_named = |offset: i64| {
+            anchor == Anchor::Thread || self.image.data_symbol_at(ElfAddress(offset.cast_unsigned())).is_some()
+        };
+        let find = |offset| around(offset, None).or_else(|| around(offset, Some(unit.filter(|_| is_named(offset))?)));
+        let next = || find(offset.wrapping_add(stride.into())).filter(|view| view.offset.unsigned_abs() < stride);
+        // `table[i - 1]` starts just before its variable, so the end of another array is in doubt.
+        match (find(offset), if stride == 0 { None } else { next() }) {
+            (Some(here), Some(next)) if here.offset > next.offset => None,
+            (Some(here), _) if stride != 0 && self.types.is_in_tail(here) => None,
+            (here, next) => here.or(next),
+        }
+    }
+
+    fn variable(&self, entry: Entry<'u, 'a>) -> Option<View> {
+        Some(View::new(self.types.type_of(&Die::read(entry)?), Extent::One))
+    }
+
+    /// A variable of another file.
+    pub fn import(&self, symbol: &[u8]) -> Option<View> {
+        self.variable(self.types.catalog.declaration(symbol)?)
+    }
+
+    /// The part of a global variable that has a byte.
+    pub fn field_at(&self, address: ElfAddress) -> Option<Field> {
+        let view = self.global((Anchor::Image, address.0.cast_signed()), 0, None)?;
+        Some(self.types.field(&self.types.fit(view, Probe::default())?))
+    }
+}
