@@ -1,5 +1,7 @@
 //! `perfx annotate`.
 
+mod data_types;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -8,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use perfx_data::EventId;
-use perfx_profile::query::{Filter, NoCode, Scope, Subject, Subjects, Wording};
+use perfx_profile::query::{Annotator, Filter, NoCode, Scope, Subject, Subjects, TypeProfile, Wording};
 use perfx_profile::{CodeFile, Detail, Function, FunctionKind, Needs};
 use perfx_view::annotate::{self, Figure, Form, Style};
 use perfx_view::report::event_groups;
@@ -28,6 +30,7 @@ pub struct Annotate {
     symbols: SymbolOptions,
     filter: FilterOptions,
     code: CodeOptions,
+    types: data_types::TypeOptions,
     name: Option<String>,
     interface: Interface,
     form: Form,
@@ -74,6 +77,7 @@ impl Command for Annotate {
             .switch("-P, --full-paths", "show the paths of programs and sources", |s, on| s.full_paths = on)
             .switch("--group", "show events side by side; recorded groups are by default", |s, on| s.grouped = Some(on))
             .switch("--skip-empty", "leave out the columns of events without samples", |s, on| s.skips_empty = on)
+            .include(data_types::TypeOptions::options(), |s| &mut s.types)
             .include(CodeOptions::options(), |s| &mut s.code)
             .include(SymbolOptions::options(), |s| &mut s.symbols)
             .value("--stdio-color [WHEN]", "colour the text: always, never or auto", |s, when: Option<_>| {
@@ -100,16 +104,26 @@ impl Command for Annotate {
         let recording = self.input.open()?;
         let progress = recording.progress(context);
         let advance = |bytes| progress.advance(bytes);
-        let detail = Detail { symbols: true, code_only: true, mangled: !self.symbols.demangle, ..Detail::default() };
+        let mut detail =
+            Detail { symbols: true, code_only: true, mangled: !self.symbols.demangle, ..Detail::default() };
+        let mut needs = Needs::default();
+        if self.types.replace_code() {
+            TypeProfile::demand(&mut needs, &mut detail);
+        }
         let locator = self.symbols.locator(context, self.input.force);
         let mut session = recording.into_session(locator, detail);
         (session.selection, session.progress) = (self.filter.selection(session.header())?, &advance);
-        let profile = session.fold(Needs::default())?;
+        let profile = session.fold(needs)?;
         let names = profile.resolve(detail);
         drop(progress);
 
         let scope = Scope { profile: &profile, names: &names, wording: Wording::default() };
         Recording::warn(context, &profile.summary);
+        if self.types.replace_code() {
+            self.print_types(&scope, &style, context)?;
+            Recording::warn_of_downloads(context, &profile.files);
+            return Ok(ExitCode::SUCCESS);
+        }
         let chosen = self.choose_subjects(&scope)?;
         let mut out = context.terminal.output()?;
         let outcome = self.print(&scope, &chosen, &sources, &style, &mut out)?;
@@ -215,7 +229,8 @@ impl Annotate {
         style: &Style,
         out: &mut (dyn Write + Send),
     ) -> Result<Outcome> {
-        let (annotator, mut outcome) = (self.code.annotator(style.source || style.summary), Outcome::default());
+        let annotator = Annotator { types: self.types.in_code, ..self.code.annotator(style.source || style.summary) };
+        let mut outcome = Outcome::default();
         for (events, subjects) in chosen {
             for batch in batches(subjects) {
                 let mut annotations = Vec::new();

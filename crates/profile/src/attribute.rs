@@ -2,6 +2,7 @@
 
 use perfx_data::branch::Branch;
 use perfx_data::memory::Weight;
+use perfx_data::record::misc;
 use perfx_data::{Malformed, Sample, SampleType};
 
 use crate::TracePart;
@@ -29,6 +30,10 @@ pub enum Attribute {
     Data,
     /// That of the first byte in its cache line.
     CacheLine,
+    /// Which global variable's place the data is at, in a form that [`DataTypes`](crate::DataTypes) reads.
+    Global,
+    /// 1 if the sample says that its address is that of the instruction that caused it.
+    IsExact,
     /// The data's physical address.
     PhysicalAddress,
     /// The size of the page that holds the data.
@@ -57,7 +62,7 @@ impl Attribute {
             // These have a text for a value that is unknown, or do not come from the sample.
             Self::Cpu | Self::Cgroup | Self::Parallelism | Self::DataPageSize | Self::CodePageSize => return None,
             Self::AccessWeight | Self::InstructionWeight | Self::StageWeight | Self::PhysicalAddress => return None,
-            Self::Trace(_) => return None,
+            Self::Trace(_) | Self::Global | Self::IsExact => return None,
             Self::Time => (SampleType::TIME, "-T"),
             Self::DataSource => (SampleType::DATA_SRC, "-d"),
             Self::Data | Self::CacheLine => (SampleType::ADDR, "-d"),
@@ -85,7 +90,8 @@ impl Attribute {
             Self::InstructionWeight => weight(sample)?.instruction.into(),
             Self::StageWeight => weight(sample)?.stage.into(),
             Self::DataSource => sample.tail()?.data_src,
-            Self::Data => sample.addr().unwrap_or(0),
+            Self::Data | Self::Global => sample.addr().unwrap_or(0),
+            Self::IsExact => (sample.record.misc & misc::EXACT_IP != 0).into(),
             Self::CacheLine => round_down(sample.addr(), line_size),
             Self::PhysicalAddress => sample.tail()?.phys_addr,
             Self::DataPageSize => sample.tail()?.data_page_size,

@@ -78,8 +78,8 @@ impl Origin {
             reference: self.kernel_reference.get().map(|(symbol, address)| (symbol.as_str(), *address)),
             release: self.release.as_deref(),
             recorded_here: self.recorded_here,
-            needs_vmlinux: self.lookup.detail.lines || self.lookup.detail.code_only,
-            needs_code: self.lookup.detail.code_only,
+            needs_vmlinux: self.lookup.detail.lines || self.lookup.detail.code_only || self.lookup.detail.types,
+            needs_code: self.lookup.detail.code_only || self.lookup.detail.types && !self.lookup.detail.symbols,
         }
     }
 }

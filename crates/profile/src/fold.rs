@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use crate::Timeline;
 use crate::attribute::{Occasion, weight};
 use crate::backlog::Backlog;
+use crate::data_types::global_at;
 use crate::intern::Interner;
 use crate::leaves::Leaves;
 use crate::location::Locations;
@@ -220,6 +221,10 @@ impl Folder<'_> {
             let location = match attribute {
                 Attribute::Data | Attribute::CacheLine => observer.locate_data(view, moment, *value),
                 Attribute::BranchSource => observer.locate_branch_end(view, moment, *value),
+                Attribute::Global => {
+                    *value = global_at(&self.timeline.files, view, *value);
+                    continue;
+                }
                 _ => continue,
             };
             *value = location.0.into();
@@ -247,6 +252,11 @@ fn pair(high: u32, low: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
+/// The size of the recording machine's cache lines.
+pub(crate) fn line_size(header: &Header) -> u64 {
+    header.features.get(features::CLN_SIZE).filter(|&size| size > 0).unwrap_or(USUAL_LINE_SIZE).into()
+}
+
 /// A fold that is under way.
 pub(crate) struct Folding {
     pub header: Arc<Header>,
@@ -268,7 +278,7 @@ impl Folding {
         let Session { reader, timeline, locations, selection, max_stack, .. } = session;
         let header = reader.header().clone();
         let folding = Self {
-            line_size: header.features.get(features::CLN_SIZE).unwrap_or(USUAL_LINE_SIZE).into(),
+            line_size: line_size(&header),
             trace_texts: TraceTexts::new(&header, &needs),
             header,
             timeline,

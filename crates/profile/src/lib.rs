@@ -15,6 +15,7 @@
 
 mod attribute;
 mod backlog;
+mod data_types;
 mod files;
 mod fold;
 mod gaps;
@@ -43,6 +44,7 @@ mod timeline;
 mod trace_texts;
 
 pub use attribute::{Attribute, Needs, Unit};
+pub use data_types::{DataTypeId, DataTypes, KnownType, TargetId, Touch};
 pub use files::{CodeFile, FileId, FileKind, Files, Lookup};
 pub use gaps::Gaps;
 pub use hits::{Hits, ListedFile};
@@ -50,6 +52,7 @@ pub use kernel_functions::KernelFunctions;
 pub use live::{Live, Past};
 pub use location::{Location, LocationId, Role};
 pub use names::{Detail, Frame, Function, FunctionId, FunctionKind, Names, Place, SourceFileId, SourceLine};
+pub use perfx_types::{Reason, Target};
 pub use profile::{Cost, Profile, Row};
 pub use selection::Selection;
 pub use session::Session;

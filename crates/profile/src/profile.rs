@@ -195,10 +195,18 @@ impl Profile {
         String::from_utf8_lossy(perfx_data::wire::until_nul(bytemuck::cast_slice(self.trace_texts.get(number as u32))))
     }
 
+    /// The size of the recording machine's cache lines.
+    pub fn line_size(&self) -> u64 {
+        crate::fold::line_size(&self.header)
+    }
+
     /// Looks up every location.
     pub fn resolve(&self, detail: Detail) -> Names {
         let mut names = Names::new(detail);
         names.extend(&self.files, &self.locations);
+        if detail.types {
+            names.types = crate::DataTypes::new(self, &names);
+        }
         names
     }
 

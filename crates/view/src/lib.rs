@@ -4,6 +4,7 @@
 //! recordings and programs that the user may not trust, so each passes through [`text::escape`] on its way out.
 
 pub mod annotate;
+pub mod data_types;
 pub mod diff;
 pub mod export;
 pub mod flamegraph;

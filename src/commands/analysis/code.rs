@@ -65,7 +65,7 @@ impl CodeOptions {
 
     /// What decodes functions, and looks their lines up if `lines` is set.
     pub fn annotator(&self, lines: bool) -> Annotator {
-        Annotator { disassembler: self.disassembler.clone(), lines }
+        Annotator { disassembler: self.disassembler.clone(), lines, types: false }
     }
 
     /// What finds source files.

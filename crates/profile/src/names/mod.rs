@@ -31,6 +31,10 @@ pub struct Detail {
     pub mangled: bool,
     /// Name the kernel only if its code can be had too. Its names alone take longer than most recordings.
     pub code_only: bool,
+    /// The data that sampled instructions touch.
+    pub types: bool,
+    /// With `types`, all the members of each type.
+    pub layouts: bool,
 }
 
 /// The number of a [`Function`].
@@ -132,6 +136,7 @@ enum FunctionKey {
 #[derive(Clone, Default)]
 pub struct Names {
     detail: Detail,
+    pub(crate) types: crate::DataTypes,
     places: Vec<Place>,
     /// By location; apart from the places, since this is asked for each sample.
     named: Vec<bool>,
@@ -150,6 +155,11 @@ impl Names {
     /// How much was found out.
     pub fn detail(&self) -> Detail {
         self.detail
+    }
+
+    /// What the rows touched, with [`Detail::types`].
+    pub fn types(&self) -> &crate::DataTypes {
+        &self.types
     }
 
     /// How many locations there are. Their ids count from 0.

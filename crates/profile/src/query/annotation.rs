@@ -18,6 +18,7 @@ use labels::Labeller;
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::{Detail, SourceFile};
 use perfx_binary::instructions::{Disassembler, Flow, Instruction, Listing};
+use perfx_types::{Answer, Landing, Questions, Target};
 use rayon::prelude::*;
 pub use subjects::{Subject, Subjects};
 
@@ -54,6 +55,8 @@ pub struct Facts {
     pub jump: Option<usize>,
     /// How many of this function's instructions jump to it.
     pub jumps_here: u32,
+    /// With [`Annotator::types`], the data that it touches as the key `typeoff` shows that, if it is known.
+    pub data: Option<Box<str>>,
 }
 
 /// What a line of a summary stands for.
@@ -137,6 +140,8 @@ pub struct Annotator {
     pub disassembler: Disassembler,
     /// Look up source lines.
     pub lines: bool,
+    /// Find out what data each instruction touches.
+    pub types: bool,
 }
 
 impl Annotator {
@@ -151,6 +156,9 @@ impl Annotator {
             let mut results: Vec<_> = indexes.par_iter().map(decode).collect();
             if self.lines {
                 add_lines(file, &mut Vec::from_iter(results.iter_mut().flatten()));
+            }
+            if self.types {
+                add_data(scope, file, &mut Vec::from_iter(results.iter_mut().flatten()));
             }
             Vec::from_iter(indexes.iter().copied().zip(results))
         };
@@ -208,6 +216,18 @@ fn add_lines(file: &CodeFile, annotations: &mut [&mut Annotation]) {
             facts.line = found.map(|found| Line { file: found.file.index() as u32, number: found.line });
             position += 1;
         }
+    }
+}
+
+/// `annotations` are all in `file`.
+fn add_data(scope: &Scope, file: &CodeFile, annotations: &mut [&mut Annotation]) {
+    let Some(image) = file.image().filter(|_| !annotations.is_empty()) else { return };
+    let all = annotations.iter().flat_map(|annotation| annotation.instructions());
+    let questions = Questions { code: all.map(|found| (found.address, Landing::On)).collect(), ..Questions::default() };
+    let facts = annotations.iter_mut().flat_map(|annotation| &mut annotation.facts);
+    for (facts, Answer { target, .. }) in facts.zip(perfx_types::analyze(image, &questions).code) {
+        let is_known = !matches!(target, Target::Nothing | Target::Unknown(_));
+        facts.data = is_known.then(|| scope.names.types().text(&target).into());
     }
 }
 

@@ -200,7 +200,9 @@ impl Column {
     pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
         let named = |key: &'static SortKey| (key.name, Self::Key(key));
         let measures = Measure::ALL.into_iter().map(|(measure, name, _)| (name, Self::Measure(measure)));
-        let rarer_keys = [branch_keys::KEYS, memory_keys::KEYS, super::trace_keys::KEYS].into_iter().flatten();
+        let rarer_keys = [branch_keys::KEYS, memory_keys::KEYS, super::trace_keys::KEYS, super::type_keys::KEYS]
+            .into_iter()
+            .flatten();
         keys::KEYS.iter().map(named).chain(measures).chain(rarer_keys.map(named))
     }
 

@@ -179,6 +179,9 @@ impl<'a> Printer<'a> {
         } else {
             words.parts().into_iter().for_each(|part| _ = out.text(part));
         }
+        if let Some(data) = &self.annotation.facts[index].data {
+            out.text("\t\t# data-type: ").text(&escape(data));
+        }
         if self.style.summary && self.is_notable(costs) {
             self.spot(self.annotation.spot(index), out.text(" // "));
         }

@@ -128,6 +128,9 @@ fn preamble(scope: &Scope, query: &Query, histogram: &Histogram, style: &Style) 
     } else {
         text += &format!("# Event count (approx.): {}\n#\n", all.period);
     }
+    if perfx_profile::query::TypeProfile::looks_back(scope, histogram.events()) {
+        text = text + crate::data_types::LOOKS_BACK + "#\n";
+    }
     text.into_bytes()
 }
 
