@@ -175,6 +175,8 @@ fn tracepoints_are_filtered_and_keep_their_formats() {
     stdout_of(perfx_command(&scratch, &record).arg("echo ab; echo abc; echo cd; echo e"));
     let lines = rows(&perfx(&scratch, "script -F event,trace"));
     assert!(lines.len() == 2 && lines.iter().all(|line| line.contains("count: 0x00000003")), "{lines:?}");
+    let file = std::fs::read(scratch.path("perf.data")).unwrap();
+    assert!(String::from_utf8_lossy(&file).contains(&scratch.sh("cat /sys/kernel/tracing/events/header_page")));
 }
 
 #[test]

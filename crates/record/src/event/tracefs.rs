@@ -1,7 +1,7 @@
 //! The kernel's tracepoints, and their formats as a recording stores them.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -75,6 +75,9 @@ impl Tracefs {
 
     fn read(&self, name: &str) -> Result<Vec<u8>> {
         let path = self.root.join(name);
-        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+        // Some of these files end after the first read, however short, and `fs::read` starts with 32 bytes.
+        let mut content = Vec::with_capacity(64 << 10);
+        let read = std::fs::File::open(&path).and_then(|mut file| file.read_to_end(&mut content));
+        read.map(|_| content).with_context(|| format!("cannot read {}", path.display()))
     }
 }
