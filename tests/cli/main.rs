@@ -4,6 +4,8 @@ mod annotate;
 mod branches;
 mod command_line;
 mod diff;
+mod export;
+mod flamegraph;
 mod inject;
 mod list;
 mod memory;

@@ -5,13 +5,15 @@
 //! their own, and the narrow ones share a path for each colour, so that a browser has little to lay out.
 
 mod data;
+mod stem;
 
 use std::borrow::Cow;
 
 use perfx_profile::query::{Category, Costs, FlameBox, FlameGraph};
+use stem::Stem;
 
 use crate::export::Quantity;
-use crate::text::{Text, escape, shorten};
+use crate::text::{Text, escape};
 
 /// How many boxes a picture should hold at most.
 pub const MOST_BOXES: usize = 250_000;
@@ -214,7 +216,7 @@ impl Shape {
         ));
         let room = ((width - 2.0 * PADDING) / CHARACTER_WIDTH) as usize;
         if room >= SHORTEST_LABEL {
-            let label = shorten(name, room);
+            let label = if name.chars().count() <= room { name.into() } else { Stem::new(name).fitted(room) };
             out.format(format_args!("<text x=\"{:.1}\" y=\"{}\">{}</text>", x + PADDING, y + 12, markup(&label)));
         }
         out.text("</g>\n");

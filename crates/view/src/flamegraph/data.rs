@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::export::Numbering;
-use crate::text::outline;
 
 const LONGEST_PIECE: usize = 4 << 20;
 
@@ -46,8 +45,8 @@ fn about(picture: &Picture) -> Value {
     })
 }
 
-/// `labels` has three numbers for each: a caption, the text of a source file, and a line. `captions` has four: the
-/// texts of a name, its outline and a binary, and a category. Text 0 is empty.
+/// `labels` has three numbers for each: a caption, the text of a source file, and a line. `captions` has five: the
+/// texts of a name, its [`Stem`] and a binary, a category, and the stem's own length. Text 0 is empty.
 fn write_labels(graph: &FlameGraph, out: &mut Vec<u8>) {
     let (mut texts, mut captions) = (Numbering::<Cow<str>>::default(), Numbering::default());
     texts.number("".into());
@@ -57,9 +56,9 @@ fn write_labels(graph: &FlameGraph, out: &mut Vec<u8>) {
     }));
     let captions = Vec::from_iter(captions.values.iter().flat_map(|caption| {
         let name = escape(&caption.name);
-        let outline = String::from_iter(outline(&name));
-        let [name, outline, file] = [name, outline.into(), escape(&caption.file)].map(|text| texts.number(text));
-        [name, outline, file, caption.category as u32]
+        let stem = Stem::new(&name);
+        let [name, stem_text, file] = [name, stem.text.into(), escape(&caption.file)].map(|text| texts.number(text));
+        [name, stem_text, file, caption.category as u32, stem.own_length as u32]
     }));
     out.format(format_args!(
         "\"texts\":{},\"captions\":{},\"labels\":{},",

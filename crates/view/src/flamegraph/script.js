@@ -21,8 +21,8 @@ t              light or dark`;
   const [depth, parent, end, label, paint] = Array.from({ length: 5 }, () => new Int32Array(count));
   const [start, total, samples, base, own, ownBase] = Array.from({ length: 6 }, () => new Float64Array(count));
   const captionOf = box => labels[3 * label[box]];
-  const captionText = (box, field) => texts[captions[4 * captionOf(box) + field]];
-  const categoryOf = box => captions[4 * captionOf(box) + 3];
+  const captionText = (box, field) => texts[captions[5 * captionOf(box) + field]];
+  const categoryOf = box => captions[5 * captionOf(box) + 3];
   const nameOf = box => (box ? captionText(box, 0) : 'all');
 
   function unpack() {
@@ -78,11 +78,13 @@ t              light or dark`;
     return [margin + (start[box] - start[zoom]) * width / total[zoom], total[box] * width / total[zoom]];
   }
 
+  // As in `stem.rs`.
   function fitted(box, room) {
     if (nameOf(box).length <= room) return nameOf(box);
-    const outline = Array.from(captionText(box, 1)), head = room >> 2;
-    if (outline.length > room) outline.splice(head, outline.length - room + 1, '…');
-    return outline.join('');
+    const stem = Array.from(captionText(box, 1)), own = stem.slice(stem.length - captions[5 * captionOf(box) + 4]);
+    if (stem.length <= room) return stem.join('');
+    if (own.length < room) return `…${stem.slice(1 - room).join('')}`;
+    return own.length === room ? own.join('') : `${own.slice(0, room - 1).join('')}…`;
   }
 
   function draw() {
@@ -94,12 +96,15 @@ t              light or dark`;
       (rows[depth[box]] ??= []).push(box);
       if (room < about.shortestLabel) {
         const across = inked.toFixed(2);
-        return void (paths[color] ??= []).push(`M${x.toFixed(2)} ${y}h${across}v${rowHeight - 1}h-${across}z`);
+        (paths[color] ??= []).push(`M${x.toFixed(2)} ${y}h${across}v${rowHeight - 1}h-${across}z`);
+        return;
       }
       add(shapes, 'rect', { class: box < zoom ? `${color} above` : color, x, y, width: inked, height: rowHeight - 1 });
       add(shapes, 'text', { x: x + padding, y: y + 12 }, fitted(box, room));
     };
-    for (let box = zoom; box > 0;) drawBox(box = parent[box]);
+    const above = [];
+    for (let box = zoom; box > 0;) above.push(box = parent[box]);
+    above.reverse().forEach(drawBox);
     const least = about.narrowestDrawn * total[zoom] / width;
     for (let box = zoom; box < end[zoom];) {
       if (total[box] >= least) drawBox(box++);
@@ -189,7 +194,10 @@ t              light or dark`;
     const { left, top } = svg.getBoundingClientRect(), width = fullWidth();
     const [x, y] = [event.clientX - left, event.clientY - top];
     if (y - overlay.getAttribute('y') < headerHeight) return -1;
-    const holds = box => (([from, wide]) => x >= from && x < from + wide)(extent(box, width));
+    const holds = box => {
+      const [from, wide] = extent(box, width);
+      return x >= from && x < from + wide;
+    };
     return rows[Math.floor((y - headerHeight) / rowHeight)]?.find(holds) ?? -1;
   }
 
@@ -213,7 +221,7 @@ t              light or dark`;
       // It is plain text only.
     }
     const test = name => (isExact ? name : name.toLowerCase()).includes(text) || pattern?.test(name);
-    matches = text ? Array.from({ length: captions.length / 4 }, (_, index) => test(texts[captions[4 * index]])) : null;
+    matches = text ? Array.from({ length: captions.length / 5 }, (_, index) => test(texts[captions[5 * index]])) : null;
     outermost = matchesIn(0).sort((a, b) => total[b] - total[a]);
     draw();
   }
@@ -236,6 +244,16 @@ t              light or dark`;
     choose(box);
   }
 
+  function zoomToChosen() {
+    if (chosen >= 0) zoomTo(chosen);
+    choose(zoom);
+  }
+
+  function onClick(event) {
+    const box = boxAt(event);
+    if (box >= 0) zoomTo(box);
+  }
+
   function switchTheme() {
     const dark = Array.from(svg.querySelector('style').sheet.cssRules).at(-1).media;
     dark.mediaText = matchMedia(dark.mediaText).matches ? 'not all' : 'all';
@@ -255,7 +273,7 @@ t              light or dark`;
     n: () => zoomToMatch(1),
     N: () => zoomToMatch(-1),
     Escape: escape,
-    Enter: () => (box => (zoomTo(box), choose(box)))(chosen < 0 ? zoom : chosen),
+    Enter: zoomToChosen,
     Backspace: () => zoomTo(parent[zoom]),
     ArrowUp: () => move(() => parent[chosen]),
     ArrowDown: () => move((_, below) => widest(below.filter(box => parent[box] === chosen))),
@@ -278,6 +296,7 @@ t              light or dark`;
 
   unpack();
   const ruler = add(boxes, 'text', {}, '0123456789');
+  // The plain picture goes before anything is measured, so that it is never laid out.
   boxes.replaceChildren(ruler);
   svg.removeAttribute('viewBox');
   svg.setAttribute('width', '100%');
@@ -291,5 +310,5 @@ t              light or dark`;
   addEventListener('scroll', followScroll);
   svg.addEventListener('mousemove', event => tools.contains(event.target) || choose(boxAt(event), event.clientX));
   svg.addEventListener('mouseleave', () => choose(-1));
-  svg.addEventListener('click', event => tools.contains(event.target) || (box => box < 0 || zoomTo(box))(boxAt(event)));
+  svg.addEventListener('click', onClick);
 })();
