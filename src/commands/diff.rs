@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use perfx_binary::Locator;
 use perfx_data::EventId;
-use perfx_profile::query::{Comparison, Computation, DiffQuery, Pairing, Query, Scope, Wording, same_event};
+use perfx_profile::parallel::on_own_threads;
+use perfx_profile::query::{Comparison, Computation, DiffQuery, Pairing, Query, Scope, Table, Wording, same_event};
 use perfx_profile::{Detail, Names, Profile};
 use perfx_view::diff::{Printer, Style};
 
@@ -146,41 +146,35 @@ impl Diff {
             let asked = self.table.query(recording.header(), &self.filter.filter, false, &context.config);
             (query, _) = asked.with_context(|| recording.name.display().to_string())?;
         }
-        let named = perfx_profile::query::Table::new(&self.table.sort.columns, &[]);
+        let named = Table::new(&self.table.sort.columns, &[]);
         ensure!(named.measures().next().is_none(), "-s takes only keys here; -c and -o choose the numbers and order");
         Ok(query)
     }
 
     /// Reads the recordings side by side. They share a locator, and so each file's symbols.
     fn fold_all(&self, recordings: Vec<Recording>, context: &Context) -> Result<Vec<(Profile, Names)>> {
-        let sizes = recordings.iter().map(|recording| recording.reader.stored_size());
-        let progress = context.terminal.progress("Reading the recordings", sizes.sum());
+        let total: Option<u64> = recordings.iter().map(|recording| recording.reader.stored_size()).sum();
+        let progress = context.terminal.progress("Reading the recordings", total);
+        let advance = |bytes| progress.advance(bytes);
         let (locator, count) = (self.symbols.locator(context, self.force), recordings.len());
-        let (advance, locator) = (&|bytes| progress.advance(bytes), &locator);
-        std::thread::scope(|threads| {
-            let start =
-                |(side, recording)| threads.spawn(move || self.fold(recording, (side, count), locator, advance));
-            let running = Vec::from_iter(recordings.into_iter().enumerate().map(start));
-            running.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-        })
-    }
-
-    fn fold(
-        &self,
-        recording: Recording,
-        (side, count): (usize, usize),
-        locator: &Locator,
-        progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<(Profile, Names)> {
         let (needs, detail) = self.diff.query.demands();
         // A renamed program is known by its functions, whatever the keys are.
         let detail = Detail { symbols: true, mangled: !self.symbols.demangle, ..detail };
-        let mut session = recording.into_session(locator.clone(), detail);
-        let selection = self.filter.selection_among(session.header(), side, count);
-        (session.selection, session.progress) = (selection.context(self.style.names[side].clone())?, progress);
-        let profile = session.fold(needs)?;
-        let names = profile.resolve(detail);
-        Ok((profile, names))
+        let fold = |side: usize, recording: Recording| {
+            let share = recording.reader.stored_size().zip(total).map_or(1.0, |(own, all)| own as f64 / all as f64);
+            let mut session = recording.into_session(locator.clone(), detail);
+            let selection = self.filter.selection_among(session.header(), side, count);
+            (session.selection, session.progress) = (selection.context(self.style.names[side].clone())?, &advance);
+            let profile = on_own_threads(share, || session.fold(needs.clone()))?;
+            let names = profile.resolve(detail);
+            Ok((profile, names))
+        };
+        std::thread::scope(|threads| {
+            let fold = &fold;
+            let start = |(side, recording)| threads.spawn(move || fold(side, recording));
+            let running = Vec::from_iter(recordings.into_iter().enumerate().map(start));
+            running.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        })
     }
 
     /// The baseline's events that some recording has samples of.

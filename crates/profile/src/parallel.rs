@@ -1,4 +1,4 @@
-//! Two ways to share work out that the thread pool does not offer itself.
+//! Ways to share work out that the thread pool does not offer itself.
 
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -40,6 +40,18 @@ impl<T: Default> Workers<T> {
     /// All the values.
     pub fn into_inner(self) -> Vec<T> {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Runs a task on threads of its own: this share of those that the pool has, and at least one.
+///
+/// Each thread that joins a fold learns the recording's addresses anew. So several recordings are folded sooner if each
+/// has its own threads than if all threads visit all of them.
+pub fn on_own_threads<R: Send>(share: f64, task: impl FnOnce() -> R + Send) -> R {
+    let threads = (share * rayon::current_num_threads() as f64).round().max(1.0);
+    match rayon::ThreadPoolBuilder::new().num_threads(threads as usize).build() {
+        Ok(pool) => pool.install(task),
+        Err(_) => task(),
     }
 }
 
