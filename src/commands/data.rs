@@ -51,10 +51,11 @@ impl Command for Convert {
         sources.stream((0, recording), needed, |slice, picker| json.add(slice, picker, out.writer()))?;
         out.finish(|out| json.finish(out))?;
 
-        let (name, megabytes) = (name.display(), output.metadata().map_or(0, |about| about.len()) as f64 / 1048576.0);
-        let say = |text| context.terminal.say(format_args!("[ perf data convert: Converted {text} ]"));
-        say(format!("'{name}' into JSON data '{}'", output.display()));
-        say(format!("and wrote {megabytes:.3} MB ({} samples)", json.samples));
+        if let Some(file) = output.metadata().ok().filter(|about| about.is_file() && output != *"-") {
+            let say = |text| context.terminal.say(format_args!("[ perf data convert: Converted {text} ]"));
+            say(format!("'{}' into JSON data '{}'", name.display(), output.display()));
+            say(format!("and wrote {:.3} MB ({} samples)", file.len() as f64 / 1048576.0, json.samples));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
