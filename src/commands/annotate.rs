@@ -98,7 +98,7 @@ impl Command for Annotate {
             _ => bail!("`annotate` takes one function at most; quote a name with spaces, and name a recording with -i"),
         }
         let (style, sources) = (self.style(context)?, self.code.sources()?);
-        if self.interface.opens(Self::NAME, context)? {
+        if !self.types.statistics && self.interface.opens(Self::NAME, context)? {
             return self.browse(style, context);
         }
         let recording = self.input.open()?;
@@ -167,19 +167,23 @@ impl Annotate {
     }
 
     fn browse(self, style: Style, context: &Context) -> Result<ExitCode> {
-        let (symbols, filter, code) = (self.symbols.clone(), self.filter.clone(), self.code.clone());
-        let (table, code_style, grouped) = (TableOptions::flat("dso,symbol"), Some(style), self.grouped);
-        let browsing = Browsing {
-            symbols,
-            filter,
-            table,
-            code,
-            code_style,
-            grouped,
+        let mut browsing = Browsing {
+            symbols: self.symbols.clone(),
+            filter: self.filter.clone(),
+            table: TableOptions::flat("dso,symbol"),
+            code: self.code.clone(),
+            code_style: Some(style),
+            names_fields: self.types.in_code,
+            grouped: self.grouped,
             ..Browsing::new(self.input.clone(), context)
         };
-        browsing.run(Start::Code(std::sync::Arc::new(move |scope| self.choose_subjects(scope))))?;
-        Ok(ExitCode::SUCCESS)
+        let start = if self.types.layouts {
+            browsing.filter.filter.symbols.extend(self.name);
+            Start::Type(self.types.name)
+        } else {
+            Start::Code(std::sync::Arc::new(move |scope| self.choose_subjects(scope)))
+        };
+        browsing.run(start).map(|()| ExitCode::SUCCESS)
     }
 
     fn style(&self, context: &Context) -> Result<Style> {

@@ -21,7 +21,7 @@ use super::measuring::{Events, target_options};
 use super::record::rates_and_rings;
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
-/// The bounds of `--delay`, in seconds. Samples come in rounds of a tenth of a second.
+/// The bounds of `--delay`, in seconds.
 const DELAYS: std::ops::RangeInclusive<f64> = 0.1..=86_400.0;
 
 pub struct Top {

@@ -99,10 +99,13 @@ impl Live {
             self.folding.needs = needs;
             self.refresh(Past::Ends);
         }
-        if self.names.detail().and(detail) != self.names.detail() {
-            self.look_up(self.names.detail().and(detail));
+        let untyped = self.names.detail().and(Detail { types: false, layouts: false, ..detail });
+        if untyped != self.names.detail() {
+            self.look_up(untyped);
         }
-        Snapshot { profile: self.profile.clone(), names: self.names.clone() }
+        // Types are of rows, so they cannot be kept from one refresh to the next.
+        let typed = detail.types.then(|| Names::clone(&self.names).with_types(&self.profile, detail.layouts));
+        Snapshot { profile: self.profile.clone(), names: typed.map_or_else(|| self.names.clone(), Arc::new) }
     }
 
     /// How many locations and texts of tracepoints there are.

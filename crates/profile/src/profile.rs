@@ -204,10 +204,7 @@ impl Profile {
     pub fn resolve(&self, detail: Detail) -> Names {
         let mut names = Names::new(detail);
         names.extend(&self.files, &self.locations);
-        if detail.types {
-            names.types = crate::DataTypes::new(self, &names);
-        }
-        names
+        if detail.types { names.with_types(self, detail.layouts) } else { names }
     }
 
     /// How many samples lack a name or a whole stack.

@@ -74,6 +74,7 @@ impl Detail {
     /// Finds out all that either does, and words it as this does.
     pub fn and(self, other: Self) -> Self {
         let (symbols, lines) = (self.symbols || other.symbols, self.lines || other.lines);
-        Self { symbols, lines, inlines: self.inlines || other.inlines, ..self }
+        let (types, layouts) = (self.types || other.types, self.layouts || other.layouts);
+        Self { symbols, lines, inlines: self.inlines || other.inlines, types, layouts, ..self }
     }
 }

@@ -37,6 +37,15 @@ pub enum Figure {
 }
 
 impl Figure {
+    /// The one that a screen shows after it.
+    pub fn next(self) -> Self {
+        match self {
+            Self::Percent => Self::Period,
+            Self::Period => Self::Samples,
+            Self::Samples => Self::Percent,
+        }
+    }
+
     /// The title of the columns.
     pub fn title(self) -> &'static str {
         match self {

@@ -99,11 +99,7 @@ impl<'a> Columns<'a> {
     }
 
     fn titles<'o>(&self, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
-        let all = match self.style.figure {
-            Figure::Percent => "Percent",
-            Figure::Samples => "Samples",
-            Figure::Period => "Period",
-        };
+        let all = self.style.figure.title();
         let titles = self.totals.iter().flat_map(|_| [all, "Reads", "Writes"]);
         titles.fold(out, |out, title| out.right(title, self.width).text(" "))
     }

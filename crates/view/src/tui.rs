@@ -15,6 +15,7 @@ mod code;
 mod console;
 mod cursor;
 mod flame;
+mod layout;
 mod overlay;
 mod report;
 mod screen;
@@ -24,6 +25,6 @@ mod theme;
 
 pub use browser::{Browser, Choose, Input, Start};
 pub use console::{Console, Remote};
-pub use ratatui::buffer::Buffer;
+pub use ratatui::buffer::{Buffer, Cell};
 pub use ratatui::layout::Rect;
 pub use source::{CodeSettings, Document, Feed, Pulse, Recorded, Shelf, Source};

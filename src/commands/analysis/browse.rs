@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, ensure};
 use perfx_data::{Attr, FileLayout, Header};
-use perfx_profile::query::{Column, Query, SortKey, TraceKeys, Wording};
+use perfx_profile::query::{Annotator, Column, Query, SortKey, TraceKeys, Wording};
 use perfx_profile::{Detail, Unit};
 use perfx_view::annotate;
 use perfx_view::report::event_groups;
@@ -56,19 +56,21 @@ pub struct Browsing<'a> {
     pub code: CodeOptions,
     /// In place of the one that `code` and the settings give.
     pub code_style: Option<annotate::Style>,
+    /// Whether code starts with the field beside each instruction.
+    pub names_fields: bool,
     pub wording: Wording,
     pub grouped: Option<bool>,
 }
 
 impl<'a> Browsing<'a> {
     pub fn new(input: Input, context: &'a Context) -> Self {
-        let (symbols, filter, table, code, code_style, wording, grouped) = Default::default();
-        Self { context, input, symbols, filter, table, code, code_style, wording, grouped }
+        let (symbols, filter, table, code, code_style, names_fields, wording, grouped) = Default::default();
+        Self { context, input, symbols, filter, table, code, code_style, names_fields, wording, grouped }
     }
 
     /// Shows the recording until the user leaves.
     pub fn run(&self, start: Start) -> Result<()> {
-        let document = self.read(&self.input, matches!(start, Start::Code(_)))?;
+        let document = self.read(&self.input, !matches!(start, Start::Report))?;
         let (console, _held) = (Console::listen()?, self.context.terminal.hold());
         console.run(Browser::new(document, start, Some(self), self.context.terminal.color(ColorChoice::Auto)))
     }
@@ -108,8 +110,11 @@ impl<'a> Browsing<'a> {
         let groups = Vec::from_iter(event_groups(header, self.grouped).into_iter().filter(|events| !events.is_empty()));
         ensure!(!groups.is_empty(), "{title} has no event that takes samples");
         let code_style = self.code_style.clone().map_or_else(|| self.code.style(config), Ok)?;
-        let code =
-            CodeSettings { annotator: self.code.annotator(true), sources: self.code.sources()?, style: code_style };
+        let code = CodeSettings {
+            annotator: Annotator { types: self.names_fields, ..self.code.annotator(true) },
+            sources: self.code.sources()?,
+            style: code_style,
+        };
         Ok(Document {
             title,
             header: perfx_view::header::describe(header, layout, written.unwrap_or_else(SystemTime::now), true),

@@ -14,10 +14,10 @@ use crate::cli::{Context, Options, did_you_mean};
 
 #[derive(Default)]
 pub struct TypeOptions {
-    layouts: bool,
+    pub layouts: bool,
     /// The one type to show.
-    name: Option<String>,
-    statistics: bool,
+    pub name: Option<String>,
+    pub statistics: bool,
     pub in_code: bool,
 }
 

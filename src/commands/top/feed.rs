@@ -23,6 +23,9 @@ use crate::commands::analysis::Browsing;
 /// The first refresh comes after this time at the latest, so that there is soon something to see.
 const FIRST_DELAY: Duration = Duration::from_millis(400);
 
+/// Waking up costs more than counting, so samples are fetched only twice a refresh, but at least this often.
+const SLOWEST_PACE: Duration = Duration::from_secs(1);
+
 /// All that the thread which draws may look at, so it is never locked for long.
 struct State {
     pulse: Pulse,
@@ -30,9 +33,13 @@ struct State {
     past: Past,
     /// The refresh that the next snapshot is to make.
     due: Option<Past>,
-    /// When the last was made, and how many samples had come by then.
+    /// When the newest samples came.
+    arrival: Instant,
+    /// That time as of the last refresh, and how many samples had come by then.
     last: (Instant, u64),
     has_refreshed: bool,
+    /// Whether the last samples are in, which are then kept as they are.
+    is_final: bool,
     gaps: Vec<String>,
 }
 
@@ -58,6 +65,7 @@ impl Sampled {
     ) -> Result<(Arc<Self>, Arc<Header>, Ended)> {
         let ((samples, sink), (orders, commands)) = (std::io::pipe()?, std::io::pipe()?);
         recording.supervision.control = Some(ControlChannel::Descriptors(orders.as_raw_fd(), None));
+        recording.pace = Some((delay / 2).min(SLOWEST_PACE));
         let warnings = Arc::<Mutex<Vec<String>>>::default();
         let noted = warnings.clone();
         let recorder = std::thread::spawn(move || {
@@ -82,11 +90,25 @@ impl Sampled {
             ..Query::default().demands().0
         }));
         let (pulse, last) = (Pulse::default(), (Instant::now(), 0));
-        let state = State { pulse, delay, past, due: None, last, has_refreshed: false, gaps: Vec::new() };
+        let state = State {
+            pulse,
+            delay,
+            past,
+            due: None,
+            arrival: last.0,
+            last,
+            has_refreshed: false,
+            is_final: false,
+            gaps: Vec::new(),
+        };
         let feed = Arc::new(Self { live: live.into(), state: state.into(), commands, warnings });
         let (counting, (sender, ended)) = (feed.clone(), mpsc::channel());
         std::thread::spawn(move || {
-            let read = reader.for_each_batch(|batch| lock(&counting.live).take(batch));
+            let read = reader.for_each_batch(|batch| {
+                let mut live = lock(&counting.live);
+                lock(&counting.state).arrival = Instant::now();
+                live.take(batch)
+            });
             lock(&counting.state).pulse.has_ended = true;
             sender.send(read.map_err(Into::into).and_then(|_| ending())).is_ok()
         });
@@ -113,12 +135,13 @@ impl Source for Sampled {
     fn snapshot(&self, needs: Needs, detail: Detail) -> Result<Snapshot> {
         let mut live = lock(&self.live);
         let Some(past) = lock(&self.state).due.take() else { return Ok(live.snapshot(&needs, detail)) };
-        let (now, (samples, lost)) = (Instant::now(), live.counts());
+        let (samples, lost) = live.counts();
         live.refresh(past);
         let snapshot = live.snapshot(&needs, detail);
         let (gaps, state) = (snapshot.notes(), &mut *lock(&self.state));
-        let (then, before) = std::mem::replace(&mut state.last, (now, samples));
-        (state.pulse.rate, state.pulse.lost) = (((samples - before) as f64 / (now - then).as_secs_f64()) as u64, lost);
+        let (then, before) = std::mem::replace(&mut state.last, (state.arrival, samples));
+        let milliseconds = (state.arrival - then).as_millis().max(1) as u64;
+        (state.pulse.rate, state.pulse.lost) = (1000 * (samples - before) / milliseconds, lost);
         state.gaps = gaps;
         Ok(snapshot)
     }
@@ -143,7 +166,9 @@ impl Feed for Sampled {
 
     fn refresh(&self) {
         let state = &mut *lock(&self.state);
-        (state.due, state.has_refreshed) = (state.due.or(Some(state.past)), true);
+        if !std::mem::replace(&mut state.is_final, state.pulse.has_ended) {
+            (state.due, state.has_refreshed) = (state.due.or(Some(state.past)), true);
+        }
     }
 
     fn zero(&self) {

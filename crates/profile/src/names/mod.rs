@@ -157,6 +157,13 @@ impl Names {
         self.detail
     }
 
+    /// These names with the types that the rows of their profile touch.
+    pub(crate) fn with_types(mut self, profile: &crate::Profile, layouts: bool) -> Self {
+        (self.detail.types, self.detail.layouts) = (true, layouts);
+        self.types = crate::DataTypes::new(profile, &self);
+        self
+    }
+
     /// What the rows touched, with [`Detail::types`].
     pub fn types(&self) -> &crate::DataTypes {
         &self.types

@@ -9,6 +9,7 @@ use perfx_data::EventId;
 use perfx_types::{Landing, Member, Reason, Target};
 
 use super::filter::Verdicts;
+use super::pins::Pinned;
 use super::{Filter, Scope, type_keys};
 use crate::{Cost, DataTypeId, Detail, FunctionId, KnownType, LocationId, Needs, Touch};
 
@@ -146,10 +147,13 @@ impl TypeProfile {
         let (Scope { profile, names, .. }, verdicts) = (*scope, Verdicts::new(scope, filter));
         let (mut totals, mut outcomes) = (vec![Cost::default(); events.len()], BTreeMap::new());
         let mut hits = BTreeMap::<DataTypeId, Vec<Hit>>::new();
+        let mut pinned = Pinned::new(scope, &filter.pins);
         for row in profile.rows() {
             let Some(event) = events.iter().position(|&event| event == row.event) else { continue };
             totals[event] += row.cost;
-            if filter.admits_row(profile, &row) && verdicts.admits(names.own_frame(row.location)) {
+            let frame = names.own_frame(row.location);
+            let is_pinned = pinned.admits_row(&row, None) && pinned.admits_frame(frame);
+            if filter.admits_row(profile, &row) && verdicts.admits(frame) && is_pinned {
                 let touch = names.types().touch(profile, &row);
                 *outcomes.entry(outcome(names.types().target(touch.target))).or_default() += row.cost.samples;
                 if let Some(id) = names.types().type_of(touch.target) {

@@ -56,6 +56,8 @@ pub struct Recording {
     pub build_ids: BuildIds,
     /// The cache that those files are copied into.
     pub cache: Option<PathBuf>,
+    /// For a reader at the end of a stream that wants no news sooner: how long samples may stay in the rings.
+    pub pace: Option<Duration>,
     /// The recorder's version, for the header.
     pub version: String,
     /// The recorder's command line, for the header.
@@ -200,9 +202,10 @@ impl Pump<'_> {
         let mut is_heard = self.send(Message::Begun);
         let storage = &recording.storage;
         let next_due = || storage.switch_every.and_then(|period| Instant::now().checked_add(period));
-        let mut next_switch = next_due();
+        let (mut next_switch, mut interval) = (next_due(), TICK);
         while is_heard {
-            let tick = Instant::now() + TICK;
+            let tick = Instant::now() + interval;
+            interval = (2 * interval).min(recording.pace.unwrap_or(TICK));
             let news = self.sampler.wait(supervisor, next_switch.map_or(tick, |due| due.min(tick)))?;
             if news.stop {
                 break;
@@ -212,7 +215,9 @@ impl Pump<'_> {
                 let batch = self.everything()?;
                 is_heard = self.send(Message::Round(batch)) && self.send(Message::Switch);
             } else {
-                is_heard = self.pass_round(self.spare.try_recv().unwrap_or_default());
+                // A second round at once settles the first, which a paced reader would otherwise get one pace late.
+                let mut rounds = 0..if recording.pace.is_some() { 2 } else { 1 };
+                is_heard = rounds.all(|_| self.pass_round(self.spare.try_recv().unwrap_or_default()));
             }
         }
         self.sampler.stop()?;

@@ -12,10 +12,11 @@ use anyhow::Result;
 use perfx_data::EventId;
 use perfx_profile::query::{Scope, Subject};
 use ratatui::buffer::Buffer;
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::Constraint;
 
 use super::canvas::{Canvas, Target, Targets};
 use super::code::Code;
+use super::layout::{Layout, WantedType};
 use super::overlay::{Outcome, Overlay};
 use super::report::Report;
 use super::screen::{Legend, Request, Screen, Shell};
@@ -24,6 +25,9 @@ use super::{Document, Shelf, chrome, theme};
 
 /// A wait that is shorter shows no spinner.
 const PATIENCE: Duration = Duration::from_millis(60);
+
+/// For this long, a screen that has nothing yet leaves the one before it in view, so that nothing flashes.
+const LINGERING: Duration = Duration::from_millis(400);
 
 /// What the user does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +59,8 @@ pub enum Start {
     Report,
     /// The first of some functions that has code.
     Code(Arc<Choose>),
+    /// The type of this name, or else the hottest.
+    Type(Option<String>),
 }
 
 /// The whole interface, without a terminal.
@@ -79,6 +85,16 @@ impl<'a> Browser<'a> {
         let first: Box<dyn Screen> = match start {
             Start::Report => Box::new(Report::new(&document)),
             Start::Code(choose) => Box::new(Code::chosen(&document, choose)),
+            Start::Type(name) => {
+                let (filter, groups) = (document.query.filter.clone(), document.groups.clone());
+                Box::new(Layout::new(
+                    &document,
+                    name.map_or(WantedType::Hottest, WantedType::Called),
+                    filter,
+                    groups,
+                    Vec::new(),
+                ))
+            }
         };
         let next_refresh = document.source.feed().map(|feed| Instant::now() + feed.interval());
         let (document, chore) = (Arc::new(document), Task::idle());
@@ -226,14 +242,21 @@ impl<'a> Browser<'a> {
 
     /// Draws a frame into an empty buffer.
     pub fn draw(&mut self, buffer: &mut Buffer) {
-        let Some(screen) = self.screens.last_mut() else { return };
+        let Some((mut screen, below)) = self.screens.split_last_mut() else { return };
+        let waited = self.waiting_since.map(|since| since.elapsed());
         let rows = [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1), Constraint::Length(1)];
-        let [top, body, status, foot] = buffer.area.layout(&Layout::vertical(rows));
+        let [top, body, status, foot] = buffer.area.layout(&ratatui::layout::Layout::vertical(rows));
         let (mut canvas, shell) = (Canvas { buffer, targets: Targets::default() }, &mut self.shell);
         if !screen.draw(&mut canvas, body, shell) {
-            chrome::draw_progress(&mut canvas, body, shell);
+            match below.last_mut().filter(|_| waited < Some(LINGERING)) {
+                Some(previous) => {
+                    previous.draw(&mut canvas, body, shell);
+                    screen = previous;
+                }
+                None => chrome::draw_progress(&mut canvas, body, shell),
+            }
         }
-        let (heading, waited) = (screen.heading(shell), self.waiting_since.map(|since| since.elapsed()));
+        let heading = screen.heading(shell);
         chrome::draw_top(&mut canvas, top, &heading, shell, waited.filter(|&waited| waited > PATIENCE));
         chrome::draw_status(canvas.pen(status, 0), &heading, shell);
         match &mut shell.overlay {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use perfx_profile::Cost;
 use perfx_profile::query::find_part;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
@@ -10,6 +11,7 @@ use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::theme;
+use crate::annotate::Figure;
 use crate::text::{escape, outline, shorten};
 
 /// What a click on some cells means.
@@ -104,10 +106,9 @@ impl Pen<'_> {
 
     /// As [`Self::name`], but what does not fit goes from its start: first its outer scopes, and last of all its end.
     pub fn last_name(&mut self, name: &str, width: usize, style: Style) -> &mut Self {
-        let outline = String::from_iter(outline(name));
-        let tails = outline.match_indices("::").map(|(at, _)| &outline[at + 2..]);
-        let mut forms = [name, &outline].into_iter().chain(tails.clone());
-        self.cut(forms.find(|form| form.width() <= width).or(tails.last()).unwrap_or(&outline), width, style)
+        let bare = bare(name);
+        let mut forms = [name, &bare].into_iter().chain(tails(&bare));
+        self.cut(forms.find(|form| form.width() <= width).or(tails(&bare).last()).unwrap_or(&bare), width, style)
     }
 
     /// Writes a text in at most `width` columns, without its end if need be.
@@ -149,6 +150,16 @@ impl Pen<'_> {
         self.put(&"█".repeat(eighths / 8), style).put(EIGHTHS[eighths % 8], style).tab(end)
     }
 
+    /// Writes the mark that opens and closes a line, or leaves its room for a line that holds nothing.
+    pub fn fold_mark(&mut self, line: usize, is_open: Option<bool>) -> &mut Self {
+        match is_open {
+            Some(is_open) => {
+                self.target(Target::Fold(line), |pen| pen.put(if is_open { "▾ " } else { "▸ " }, theme::ACCENT))
+            }
+            None => self.skip(2),
+        }
+    }
+
     /// Makes what `write` writes something to click.
     pub fn target(&mut self, target: Target, write: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         let start = self.at;
@@ -174,9 +185,30 @@ impl Pen<'_> {
     }
 }
 
-/// A name in at most `width` columns.
+/// A name without its arguments, and with less for the marks of closures.
+fn bare(name: &str) -> String {
+    String::from_iter(outline(name)).replace("{{closure}}", "{…}")
+}
+
+/// A name without its outermost scope, then without two, and so on down to the function's own name.
+fn tails(bare: &str) -> impl Iterator<Item = &str> + Clone {
+    let own = bare.trim_end_matches("::{…}");
+    own.match_indices("::").map(|(at, _)| &bare[at + 2..])
+}
+
+/// A name in at most `width` columns. Its arguments go first, then whole scopes, and last any characters of its middle.
 pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
-    let mut characters = if name.width() <= width { usize::MAX } else { width };
+    if name.width() <= width {
+        return name.into();
+    }
+    let bare = bare(name);
+    let head = bare.split_inclusive("::").next().filter(|head| head.width() <= width / 4).unwrap_or_default();
+    let with_head = tails(&bare).skip(1).map(|tail| format!("{head}…::{tail}"));
+    let forms = [bare.clone()].into_iter().chain(with_head).chain(tails(&bare).last().map(|own| format!("…::{own}")));
+    if let Some(form) = forms.into_iter().find(|form| form.width() <= width) {
+        return form.into();
+    }
+    let mut characters = width;
     loop {
         let short = shorten(name, characters);
         match short.width().saturating_sub(width) {
@@ -197,11 +229,37 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
     wrapped.collect()
 }
 
+/// A cost, which has this share, as a column of code or of a layout shows it.
+pub fn figure(kind: Figure, cost: Cost, share: f64) -> String {
+    match kind {
+        Figure::Percent => format!("{share:.2}"),
+        Figure::Samples => grouped(cost.samples),
+        Figure::Period => grouped(cost.period),
+    }
+}
+
+/// An area without its first line.
+pub fn below_header(area: Rect) -> Rect {
+    Rect { y: area.y + area.height.min(1), height: area.height.saturating_sub(1), ..area }
+}
+
 /// A count with commas between its thousands.
 pub fn grouped(count: u64) -> String {
     let mut text = count.to_string();
     (1..text.len()).rev().skip(2).step_by(3).for_each(|position| text.insert(position, ','));
     text
+}
+
+/// A count of things, such as `1 row` or `1,024 rows`.
+pub fn counted(count: u64, thing: &str) -> String {
+    let ending = if count == 1 {
+        ""
+    } else if thing.ends_with("ch") {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{} {thing}{ending}", grouped(count))
 }
 
 #[cfg(test)]
@@ -213,6 +271,13 @@ mod tests {
     #[test]
     fn thousands_are_grouped() {
         assert_eq!([0, 999, 1000, 123_456, 1_234_567].map(grouped), ["0", "999", "1,000", "123,456", "1,234,567"]);
+    }
+
+    #[test]
+    fn a_long_name_loses_whole_scopes() {
+        let name = "std::thread::Builder::spawn<F, T>::{{closure}}";
+        let forms = ["std::thread::Builder::spawn<…>::{…}", "std::…::Builder::spawn<…>::{…}", "…::spawn<…>::{…}"];
+        assert_eq!([40, 30, 16].map(|width| fit(name, width)), forms);
     }
 
     proptest! {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, Pen, Target, grouped};
+use super::canvas::{Canvas, Pen, Target, counted, grouped};
 use super::screen::{Legend, Shell};
 use super::{Pulse, theme};
 use crate::text::percent;
@@ -38,7 +38,7 @@ pub fn draw_top(canvas: &mut Canvas, area: Rect, heading: &Heading, shell: &Shel
     let mut signs = Vec::from_iter(waited.map(|waited| (spinner(waited).to_owned(), None)));
     signs.extend(source.feed().map(|feed| (pulse_text(feed.pulse()), Some("f").filter(|_| heading.subject.is_none()))));
     if let count @ 1.. = source.notes().len() {
-        signs.push((format!("! {count} note{}", if count == 1 { "" } else { "s" }), Some("!")));
+        signs.push((format!("! {}", counted(count as u64, "note")), Some("!")));
     }
     let signs_width: usize = signs.iter().map(|(text, _)| text.width() + 2).sum();
     let mut pen = canvas.pen(area, 0);
@@ -117,7 +117,7 @@ pub fn draw_progress(canvas: &mut Canvas, area: Rect, shell: &Shell) {
 pub fn draw_status(mut pen: Pen, heading: &Heading, shell: &Shell) {
     let room = pen.put("─", theme::FAINT).room().saturating_sub(3);
     match &shell.status {
-        Some((text, style)) => _ = pen.skip(1).put(text, *style).skip(1),
+        Some((text, style)) => _ = pen.skip(1).cut(text, room, *style).skip(1),
         None if heading.detail.is_empty() => {}
         None => _ = pen.skip(1).name(&heading.detail, room, theme::PLAIN).skip(1),
     }

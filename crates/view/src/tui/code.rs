@@ -12,20 +12,20 @@ use load::{Choice, Loaded, Request, Wanted};
 use perfx_binary::ElfAddress;
 use perfx_binary::instructions::Flow;
 use perfx_data::EventId;
-use perfx_profile::query::{Filter, Scope, Subject, Wording, find_part};
+use perfx_profile::query::{Annotator, Filter, Scope, Subject, Wording, find_part};
 use perfx_profile::{Function, FunctionKind, Needs};
 use ratatui::layout::Rect;
 
 use super::Document;
 use super::browser::Choose;
-use super::canvas::{Canvas, Target, grouped};
+use super::canvas::{Canvas, Target, below_header, counted, grouped};
 use super::chrome::Heading;
 use super::cursor::Cursor;
 use super::overlay::{Overlay, Typed};
 use super::report::events_label;
 use super::screen::{Binding, Legend, Screen, Shell, bind, reply};
 use super::task::Task;
-use crate::annotate::{self, Figure, Form, OffsetLevel, Style, percent_type_name};
+use crate::annotate::{self, Form, OffsetLevel, Style, percent_type_name};
 use crate::text::{escape, percent};
 
 const BINDINGS: &[Binding<Code>] = &[
@@ -43,8 +43,11 @@ const BINDINGS: &[Binding<Code>] = &[
         s.looks.style.form = if s.looks.style.form == Form::Full { Form::Short } else { Form::Full }
     }),
     bind("O", "", "show the offsets of jump targets, of calls too, or of all", |s, _| {
-        s.looks.style.offset_level =
-            next([OffsetLevel::Targets, OffsetLevel::Calls, OffsetLevel::All], s.looks.style.offset_level)
+        s.looks.style.offset_level = match s.looks.style.offset_level {
+            OffsetLevel::Targets => OffsetLevel::Calls,
+            OffsetLevel::Calls => OffsetLevel::All,
+            OffsetLevel::All => OffsetLevel::Targets,
+        }
     }),
     bind("f", "", "show the addresses of run time, or offsets", |s, _| {
         s.looks.virtual_addresses ^= true;
@@ -52,7 +55,7 @@ const BINDINGS: &[Binding<Code>] = &[
     }),
     bind("R", "", "show or hide the bytes of instructions", |s, _| s.looks.style.bytes ^= true),
     bind("t", "counts", "show percentages, periods or samples", |s, _| {
-        s.looks.style.figure = next([Figure::Percent, Figure::Period, Figure::Samples], s.looks.style.figure)
+        s.looks.style.figure = s.looks.style.figure.next()
     }),
     bind("p", "", "give shares of the function, or of the whole profile", |s, _| {
         s.looks.style.percent_type.global ^= true
@@ -62,16 +65,16 @@ const BINDINGS: &[Binding<Code>] = &[
     bind("J", "", "show or hide how many jumps lead to each instruction", |s, _| s.looks.style.jump_counts ^= true),
     bind("k", "", "show or hide line numbers", |s, _| s.looks.line_numbers ^= true),
     bind("l", "", "show or hide each instruction's file and line", |s, _| s.looks.places ^= true),
+    bind("T", "types", "name the field that each instruction touches, or not", |s, _| {
+        s.looks.types ^= true;
+        s.task.invalidate();
+    }),
     bind("m", "functions", "choose another function", Code::choose_function),
     bind(">", "", "go to the next function, hottest first", |s, shell| s.step(1, shell)),
     bind("<", "", "go to the previous function", |s, shell| s.step(-1, shell)),
     bind("w", "", "show the function's whole name and file", Code::show_whole),
     bind("P", "", "write this to FUNCTION.annotation", Code::print),
 ];
-
-fn next<T: Copy + PartialEq, const N: usize>(all: [T; N], present: T) -> T {
-    all[all.iter().position(|&other| other == present).map_or(0, |index| (index + 1) % N)]
-}
 
 pub struct Code {
     wanted: Wanted,
@@ -116,11 +119,30 @@ impl Code {
 
     fn first_looks(document: &Document) -> Looks {
         let style = Style { form: Form::Short, color: false, ..document.code.style.clone() };
-        Looks { places: style.summary, style, arrows: true, line_numbers: true, virtual_addresses: false }
+        Looks {
+            places: style.summary,
+            style,
+            arrows: true,
+            line_numbers: true,
+            virtual_addresses: false,
+            types: document.code.annotator.types,
+        }
     }
 
     pub fn of_row(document: &Document, row: Row, filter: &Filter, events: &[EventId]) -> Self {
         Self::new(Wanted::Row(row), filter, events, Self::first_looks(document))
+    }
+
+    /// At an instruction that touches some data.
+    pub fn of_access(
+        document: &Document,
+        function: Function,
+        instruction: ElfAddress,
+        filter: &Filter,
+        events: &[EventId],
+    ) -> Self {
+        let looks = Looks { types: true, ..Self::first_looks(document) };
+        Self::new(Wanted::Function(function, Some(instruction)), filter, events, looks)
     }
 
     pub fn chosen(document: &Document, choose: Arc<Choose>) -> Self {
@@ -339,11 +361,19 @@ impl Screen for Code {
             (None, _) => {}
         }
         if self.task.is_due(shell) && shell.request.is_none() {
-            let Document { source, code, query, .. } = &*shell.document;
-            let (source, settings) = (source.clone(), code.clone());
-            let needs = Needs { addresses: self.looks.virtual_addresses, ..query.demands().0 };
-            let (wanted, filter, events) = (self.wanted.clone(), self.filter.clone(), self.events.clone());
-            self.task.start(shell, move || Request { wanted, source, settings, needs, filter, events }.run());
+            let Document { source, code, .. } = &*shell.document;
+            let (needs, detail) = shell.document.demands(&self.filter);
+            let request = Request {
+                wanted: self.wanted.clone(),
+                source: source.clone(),
+                settings: code.clone(),
+                annotator: Annotator { types: self.looks.types, ..code.annotator.clone() },
+                needs: Needs { addresses: self.looks.virtual_addresses, ..needs },
+                detail,
+                filter: self.filter.clone(),
+                events: self.events.clone(),
+            };
+            self.task.start(shell, move || request.run());
         }
     }
 
@@ -364,15 +394,15 @@ impl Screen for Code {
         let detail = self.selected_instruction().map(|(listing, index)| {
             let (address, samples) = (annotation.instructions()[index].address.0, annotation.costs(index)[0].samples);
             let place = listing.place(index, false).map(|place| format!(" · {place}")).unwrap_or_default();
-            format!("{address:#x}{place} · {} samples", grouped(samples))
+            format!("{address:#x}{place} · {}", counted(samples, "sample"))
         });
         Heading {
             subject: Some(function.name.to_string()),
             tabs: vec![(events_label(&snapshot.profile.header, subjects.events()), true)],
             total: format!(
-                "{:.2}% of all · {} samples",
+                "{:.2}% of all · {}",
                 percent(costs[0].period, totals[0].period),
-                grouped(costs[0].samples)
+                counted(costs[0].samples, "sample")
             ),
             detail: detail.unwrap_or_default(),
             ..heading
@@ -387,8 +417,7 @@ impl Screen for Code {
             let hottest = listing.hottest.iter().find(|&&index| rows.contains(&listing.row_of(index, looks)));
             hottest.map_or(0.0, |&index| listing.heat(listing.annotation.costs(index), looks))
         };
-        let list = Rect { y: area.y + area.height.min(1), height: area.height.saturating_sub(1), ..area };
-        self.cursor.draw(canvas, list, heat, |pen, row| painter.draw_row(pen, row));
+        self.cursor.draw(canvas, below_header(area), heat, |pen, row| painter.draw_row(pen, row));
         true
     }
 

@@ -11,7 +11,8 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEventKind};
 use ratatui::crossterm::terminal::{self, BeginSynchronizedUpdate, EndSynchronizedUpdate};
 use ratatui::crossterm::{cursor, execute, queue};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use rustix::process::{Signal, kill_current_process_group};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -49,7 +50,7 @@ impl Console {
     /// Starts to catch signals. A recorder that catches some too must start later, and pass them on.
     pub fn listen() -> Result<Self> {
         let (sender, messages) = mpsc::channel();
-        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP]).context("cannot catch signals")?;
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).context("cannot catch signals")?;
         let remote = Remote(sender.clone());
         std::thread::spawn(move || {
             for signal in &mut signals {
@@ -127,14 +128,18 @@ fn show(browser: &mut Browser, mut screen: Screen) -> Result<()> {
         for message in Vec::from_iter(first.into_iter().chain(browser.inbox.try_iter())) {
             match message {
                 Message::Input(Input::Key(key)) if key == "Ctrl-L" => screen = take_over()?,
+                Message::Input(Input::Key(key)) if key == "Ctrl-Z" => {
+                    give_back();
+                    // The whole job must stop for the shell to take over. This returns when it goes on.
+                    kill_current_process_group(Signal::TSTP)?;
+                    screen = take_over()?;
+                }
                 Message::Input(input) => browser.input(input),
                 Message::Wake => {}
                 Message::Failure(error) => return Err(error),
                 Message::Signal(signal) => {
                     give_back();
-                    // This returns only once a process that it has stopped goes on.
-                    emulate_default_handler(signal)?;
-                    screen = take_over()?;
+                    return Ok(emulate_default_handler(signal)?);
                 }
             }
         }
@@ -144,10 +149,7 @@ fn show(browser: &mut Browser, mut screen: Screen) -> Result<()> {
 
 fn message_of(event: Event) -> Option<Message> {
     Some(Message::Input(match event {
-        Event::Key(key) => match key_name(key)? {
-            name if name == "Ctrl-Z" => return Some(Message::Signal(SIGTSTP)),
-            name => Input::Key(name),
-        },
+        Event::Key(key) => Input::Key(key_name(key)?),
         Event::Mouse(mouse) => match mouse.kind {
             MouseEventKind::Down(MouseButton::Left) => Input::Click(mouse.column, mouse.row),
             MouseEventKind::Down(MouseButton::Right) => Input::MenuClick(mouse.column, mouse.row),

@@ -12,7 +12,8 @@ const MARGIN: usize = 2;
 const WHEEL_STEP: isize = 3;
 
 /// The keys of [`Cursor::press`], for the help.
-pub const MOVES: [(&str, &str); 2] = [("Up Down PgUp PgDn Space", "move"), ("Home End", "go to the start or the end")];
+pub const MOVES: [(&str, &str); 3] =
+    [("Up Down", "move"), ("PgUp PgDn", "move by a page; Space does too"), ("Home End", "go to the start or the end")];
 
 #[derive(Clone, Copy, Default)]
 pub struct Cursor {

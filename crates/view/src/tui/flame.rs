@@ -10,7 +10,7 @@ use perfx_profile::{Cost, Frame, Snapshot};
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
-use super::canvas::{Canvas, Pen, Target, grouped};
+use super::canvas::{Canvas, Pen, Target, counted};
 use super::chrome::Heading;
 use super::code::{Code, Row, describe};
 use super::overlay::{Overlay, Typed};
@@ -27,9 +27,9 @@ const LEAST_PERCENT: f64 = 0.002;
 const PALETTE: [(Category, &str, &[u8]); 5] = [
     (Category::Program, "program", &[209, 215, 216, 210]),
     (Category::Library, "library", &[222, 186, 179, 221]),
-    (Category::Inlined, "inlined", &[223, 224, 181, 217]),
-    (Category::Jit, "JIT", &[114, 150, 115, 151]),
-    (Category::Kernel, "kernel", &[111, 147, 153, 110]),
+    (Category::Inlined, "inlined", &[152, 116, 159, 195]),
+    (Category::Jit, "JIT", &[114, 150, 113, 149]),
+    (Category::Kernel, "kernel", &[147, 141, 183, 146]),
 ];
 const UNKNOWN_SHADE: u8 = 250;
 const FOUND_SHADE: u8 = 207;
@@ -109,7 +109,9 @@ pub struct FlameGraph {
 
 impl FlameGraph {
     pub fn new(query: Query, events: &[EventId], zooms: Vec<String>, sought: &str) -> Self {
-        let (task, picture, selected, zoomed, is_sought, matches, matched, top, area) = Default::default();
+        let (task, picture, selected, zoomed, is_sought, matches, matched, top) = Default::default();
+        // Keys may come before the first frame.
+        let area = Rect::new(0, 0, 80, 20);
         let (query, events) = (Query { chains: Some(ChainOrder::Caller), ..query }, events.into());
         Self {
             query,
@@ -314,7 +316,7 @@ impl Screen for FlameGraph {
         let (all, own) = (share(this.cost.period), share(this.own.period));
         Heading {
             tabs: vec![(events_label(&snapshot.profile.header, &self.events[..1]), true)],
-            total: format!("{all:.2}% · ends here {own:.2}% · {} samples", grouped(this.cost.samples)),
+            total: format!("{all:.2}% · ends here {own:.2}% · {}", counted(this.cost.samples, "sample")),
             detail: picture.name(self.selected).into(),
             ..heading
         }
@@ -329,7 +331,7 @@ impl Screen for FlameGraph {
             return true;
         }
         let (height, depth) = (usize::from(self.area.height), flame.boxes[self.selected].depth);
-        self.top = self.top.max((depth + height / 2).saturating_sub(height)).min(depth.saturating_sub(height / 8));
+        self.top = self.top.max(depth.saturating_sub(height / 3)).min(depth.saturating_sub(height / 8));
         for index in self.visible(flame) {
             if let Some(row) = flame.boxes[index].depth.checked_sub(self.top).filter(|&row| row < height) {
                 self.draw_box(&mut canvas.pen(area, row), picture, index);

@@ -16,7 +16,7 @@ use ratatui::layout::Rect;
 use sheet::{Order, Sheet, Twig};
 
 use super::Document;
-use super::canvas::{Canvas, Target, grouped};
+use super::canvas::{Canvas, Target, below_header, counted};
 use super::chrome::Heading;
 use super::cursor::Cursor;
 use super::screen::{Legend, Screen, Shell};
@@ -233,10 +233,10 @@ impl Screen for Report {
             let name = events_label(&table.snapshot.profile.header, events);
             (format!("{name} {count}").trim_end().to_owned(), index == table.tab)
         };
-        let unit = if table.snapshot.profile.needs.unit == Unit::Branches { "branches" } else { "samples" };
+        let unit = if table.snapshot.profile.needs.unit == Unit::Branches { "branch" } else { "sample" };
         Heading {
             tabs: table.order.groups.iter().enumerate().map(tab).collect(),
-            total: format!("{} rows · {} {unit}", grouped(rows.len() as u64), grouped(table.total().samples)),
+            total: format!("{} · {}", counted(rows.len() as u64, "row"), counted(table.total().samples, unit)),
             detail: self.detail().unwrap_or_default(),
             ..heading
         }
@@ -250,11 +250,10 @@ impl Screen for Report {
         let depth = self.selected().and_then(|(sheet, line)| line.twig(sheet)).map_or(0, |twig| twig.depth);
         (grid.sought, grid.hidden_depth) =
             (&self.sought, depth.saturating_sub(width / 5).next_multiple_of(4).min(depth));
-        let above = u16::from(self.has_header).min(area.height);
         if self.has_header {
             grid.draw_header(&mut canvas.pen(area, 0));
         }
-        let list = Rect { y: area.y + above, height: area.height - above, ..area };
+        let list = if self.has_header { below_header(area) } else { area };
         if self.lines.is_empty() {
             canvas.placeholder(list, self.why_empty(sheet, shell));
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use perfx_data::EventId;
 use perfx_profile::parallel::lock;
-use perfx_profile::query::{Annotator, Query, SortKey, Wording};
+use perfx_profile::query::{Annotator, Filter, Query, SortKey, Wording};
 use perfx_profile::{Detail, Needs, Profile, Snapshot};
 
 use crate::source::Sources;
@@ -36,6 +36,13 @@ pub struct Document {
     pub keys: Vec<&'static SortKey>,
     /// Whether its samples have call stacks.
     pub has_stacks: bool,
+}
+
+impl Document {
+    /// What a screen without call trees needs for the samples that a filter keeps.
+    pub(super) fn demands(&self, filter: &Filter) -> (Needs, Detail) {
+        Query { filter: filter.clone(), chains: None, inline: false, ..self.query.clone() }.demands()
+    }
 }
 
 /// How code is found and shown.

@@ -33,7 +33,7 @@ pub const FOUND: Style = paint(16, 220).add_modifier(Modifier::UNDERLINED);
 /// The style of a percentage.
 pub fn heat(percent: f64) -> Style {
     match percent {
-        20.0.. => ink(196).add_modifier(Modifier::BOLD),
+        20.0.. => ink(197).add_modifier(Modifier::BOLD),
         5.0.. => ink(166).add_modifier(Modifier::BOLD),
         2.0.. => ink(136),
         0.5.. => ink(64),

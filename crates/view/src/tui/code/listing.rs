@@ -8,11 +8,13 @@ use perfx_profile::{Cost, FunctionKind, Snapshot};
 use ratatui::style::Style as Look;
 
 use super::arrows::{Arrows, Jump};
-use crate::annotate::{ALIGNED_BYTES, Figure, Form, OffsetLevel, Page, Row, Style, Words, flow_mark, path_text};
+use crate::annotate::{ALIGNED_BYTES, Form, OffsetLevel, Page, Row, Style, Words, flow_mark, path_text};
 use crate::source::Sources;
-use crate::tui::canvas::{Pen, grouped};
+use crate::tui::canvas::{Pen, figure};
 use crate::tui::theme;
 
+/// How far from the start of an instruction its field is named.
+const DATA_COLUMN: usize = 28;
 const BAR_WIDTH: usize = 6;
 /// From this width on there is room for bars, and for all lanes of arrows.
 const WIDE: usize = 110;
@@ -26,6 +28,8 @@ pub struct Looks {
     pub line_numbers: bool,
     /// Name each instruction's source line.
     pub places: bool,
+    /// Name the field that each instruction touches.
+    pub types: bool,
     /// Show addresses as they were at run time.
     pub virtual_addresses: bool,
 }
@@ -216,7 +220,7 @@ impl<'a> Painter<'a> {
             let bytes = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x} ")));
             pen.put(&format!("{bytes:0$}", 3 * ALIGNED_BYTES), theme::FAINT);
         }
-        let words = Words::new(annotation, index, style.form, self.origin);
+        let (words, start) = (Words::new(annotation, index, style.form, self.origin), pen.at());
         let (whole, heat) = (words.parts().concat(), self.listing.heat(annotation.costs(index), self.looks));
         if !self.sought.is_empty() && find_part(&whole, self.sought).is_some() {
             pen.with_match(&whole, theme::PLAIN, self.sought);
@@ -227,6 +231,10 @@ impl<'a> Painter<'a> {
                     None => pen.name(text, pen.room(), theme::NAME),
                 };
             }
+        }
+        if let Some(data) = &annotation.facts[index].data {
+            pen.skip(1).tab(start + DATA_COLUMN).put("# ", theme::FAINT);
+            pen.name(data, pen.room(), theme::REGISTER);
         }
         if let Some(place) = self.listing.place(index, style.full_paths).filter(|_| self.looks.places) {
             pen.skip(1).at_end(&format!("{place} "), theme::FAINT);
@@ -251,14 +259,6 @@ impl<'a> Painter<'a> {
             flow_mark(annotation, index),
             if instruction.flow == Flow::Jump { theme::FAINT } else { theme::ACCENT },
         );
-    }
-}
-
-fn figure(kind: Figure, cost: Cost, share: f64) -> String {
-    match kind {
-        Figure::Percent => format!("{share:.2}"),
-        Figure::Samples => grouped(cost.samples),
-        Figure::Period => grouped(cost.period),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use perfx_binary::ElfAddress;
 use perfx_data::EventId;
-use perfx_profile::query::{Filter, Pin, Subject, Subjects, Wording, hottest_location};
+use perfx_profile::query::{Annotator, Filter, Pin, Subject, Subjects, Wording, hottest_location};
 use perfx_profile::{Detail, Function, FunctionId, FunctionKind, Needs, Snapshot};
 
 use super::listing::Listing;
@@ -38,7 +38,9 @@ pub struct Request {
     pub wanted: Wanted,
     pub source: Arc<dyn Source>,
     pub settings: Arc<CodeSettings>,
+    pub annotator: Annotator,
     pub needs: Needs,
+    pub detail: Detail,
     pub filter: Filter,
     pub events: Vec<EventId>,
 }
@@ -53,7 +55,7 @@ pub struct Loaded {
 
 impl Request {
     pub fn run(self) -> Result<Loaded> {
-        let snapshot = self.source.snapshot(self.needs.clone(), Detail { symbols: true, ..Detail::default() })?;
+        let snapshot = self.source.snapshot(self.needs.clone(), self.detail)?;
         let (function, start) = match &self.wanted {
             Wanted::Row(row) => self.locate(row)?,
             Wanted::Function(function, start) => (function.clone(), *start),
@@ -80,7 +82,7 @@ impl Request {
             |(events, subjects): (Vec<_>, Vec<_>)| subjects.into_iter().map(move |subject| (events.clone(), subject));
         let choices = Vec::from_iter(choose(&scope)?.into_iter().flat_map(each));
         let has_code = |(_, subject): &&Choice| {
-            self.settings.annotator.annotate(&scope, std::slice::from_ref(subject)).iter().all(Result::is_ok)
+            self.annotator.annotate(&scope, std::slice::from_ref(subject)).iter().all(Result::is_ok)
         };
         let (events, subject) = choices.iter().find(has_code).or(choices.first()).context("no function has samples")?;
         Ok(Loaded { listing: self.annotate(snapshot, events, &subject.function)?, start: None, choices: Some(choices) })
@@ -89,7 +91,7 @@ impl Request {
     fn annotate(&self, snapshot: &Snapshot, events: &[EventId], function: &Function) -> Result<Listing> {
         let scope = snapshot.scope(Wording::default());
         let subjects = Subjects::new(&scope, &self.filter, events);
-        let annotation = self.settings.annotator.annotate(&scope, &[subjects.of(function)]).remove(0);
+        let annotation = self.annotator.annotate(&scope, &[subjects.of(function)]).remove(0);
         let annotation = annotation.map_err(|why| anyhow!("cannot annotate `{}`: {why}", function.name))?;
         Ok(Listing::new(snapshot.clone(), subjects, annotation, &self.settings.sources))
     }

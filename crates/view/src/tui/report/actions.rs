@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use perfx_data::CpuMode;
-use perfx_profile::FunctionId;
 use perfx_profile::query::{Measure, Pin, SortKey};
+use perfx_profile::{FunctionId, KnownType};
 
 use super::outline::{Fold, Folds};
 use super::{Report, Zoom};
@@ -13,6 +13,7 @@ use crate::text::escape;
 use crate::tui::canvas::fit;
 use crate::tui::code::{Code, Row, describe};
 use crate::tui::flame::FlameGraph;
+use crate::tui::layout::{Layout, WantedType};
 use crate::tui::overlay::{Overlay, Typed};
 use crate::tui::screen::{Binding, Request, Shell, bind, reply};
 
@@ -64,6 +65,7 @@ const OTHER_FILES: &[Binding<Report>] =
     &[bind("s", "", "switch to another recording in this folder", Report::choose_file)];
 
 const REST: &[Binding<Report>] = &[
+    bind("y", "", "show the type of the data that this line touches", Report::open_type),
     bind("d", "zoom file", "zoom into this program or library, or out", |s, shell| s.zoom("d", shell)),
     bind("t", "zoom thread", "zoom into this thread, or out", |s, shell| s.zoom("t", shell)),
     bind("k", "", "zoom into the kernel, or out", |s, shell| s.zoom("k", shell)),
@@ -146,11 +148,17 @@ impl Report {
             Some(zoom) => Some(format!("Zoom out of {}", fit(&zoom.label, NAME_WIDTH))),
             None => Some(format!("Zoom into {}", fit(&self.zoom_for(key)?.label, NAME_WIDTH))),
         };
+        let annotate = match (name(0), self.data_type()) {
+            (Some(name), _) => format!("Annotate {name}"),
+            (None, Some(known)) => format!("Show the fields of {}", fit(known.name(), NAME_WIDTH)),
+            (None, None) => "Annotate its hottest function".into(),
+        };
         let actions = [
-            ("a", Some(format!("Annotate {}", name(0).unwrap_or("its hottest function".into())))),
+            ("a", Some(annotate)),
             ("A", name(1).map(|name| format!("Annotate {name}"))),
             ("+", line.is_open().map(|is_open| if is_open { "Close it" } else { "Open it" }.into())),
             ("e", line.fold.filter(|&fold| fold != Fold::Deep).map(|_| "Open all below it".into())),
+            ("y", (self.data_type().is_none() || name(0).is_some()).then(|| "Show the data that it touches".into())),
             ("t", zoom("t")),
             ("d", zoom("d")),
             ("k", zoom("k")),
@@ -168,8 +176,32 @@ impl Report {
         if end > 0 && function.is_none() {
             return shell.warn("This line is no branch; `a` annotates it");
         }
+        if function.is_none() && self.data_type().is_some() {
+            return self.open_type(shell);
+        }
         let row = Row { snapshot, function, pins };
         shell.push(Code::of_row(&shell.document, row, &self.zoomed_query().filter, sheet.table.events()));
+    }
+
+    /// The type that the selected row names.
+    fn data_type(&self) -> Option<&KnownType> {
+        let (sheet, line) = self.selected().filter(|&(sheet, line)| line.twig(sheet).is_none())?;
+        let id = sheet.table.cells(line.row(sheet).node).find_map(|cell| cell.key.data_type(cell.value))?;
+        Some(sheet.table.snapshot.names.types().known(id))
+    }
+
+    /// Shows the row's type with all its samples, or else the types of the line's own samples.
+    fn open_type(&mut self, shell: &mut Shell) {
+        let (Some(pins), Some(sheet)) = (self.pins_of_line(), &self.sheet) else { return };
+        let (mut filter, mut zooms) =
+            (self.zoomed_query().filter, Vec::from_iter(self.zooms.iter().map(|zoom| zoom.label.clone())));
+        let wanted = self.data_type().map(|known| WantedType::Known(known.file, known.name().into()));
+        if wanted.is_none() {
+            filter.pins.extend(pins);
+            zooms.extend(self.detail());
+        }
+        let groups = vec![sheet.table.events().into()];
+        shell.push(Layout::new(&shell.document, wanted.unwrap_or(WantedType::Hottest), filter, groups, zooms));
     }
 
     fn open_flame_graph(&mut self, shell: &mut Shell) {

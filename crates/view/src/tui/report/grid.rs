@@ -18,7 +18,8 @@ const SHARE_WIDTH: usize = "100.00%".len();
 const BAR_WIDTH: usize = 10;
 /// No column of text is squeezed below this. A table that is still too wide scrolls sideways.
 const NARROWEST: usize = 11;
-/// Bars are drawn only where the texts then keep this much room.
+/// Bars are drawn only from this width on, and where the texts then keep the next.
+const WIDE: usize = 96;
 const ROOMY: usize = 20;
 /// Where room is short, names of functions get this many times that of other texts.
 const FUNCTION_FACTOR: usize = 3;
@@ -94,7 +95,7 @@ impl<'a> Grid<'a> {
 
     fn share_out(&mut self, width: usize) {
         let first_share = self.sheet.table.order.query.table.measures().find(|measure| measure.is_share());
-        if let Some(measure) = first_share.filter(|_| self.needed(ROOMY) + BAR_WIDTH <= width) {
+        if let Some(measure) = first_share.filter(|_| WIDE.max(self.needed(ROOMY) + BAR_WIDTH) <= width) {
             let position = self.slots.iter().take_while(|slot| matches!(slot.content, Content::Measure(..))).count();
             let bar = Slot { content: Content::Bar(measure), column: None, width: BAR_WIDTH, gives_way: false };
             self.slots.insert(position, bar);
@@ -139,7 +140,7 @@ impl<'a> Grid<'a> {
         let (table, node) = (&*self.sheet.table, line.row(self.sheet).node);
         let histogram = &table.level(node).histogram;
         if self.margin > 1 {
-            draw_mark(pen, index, line);
+            pen.fold_mark(index, line.is_open());
         }
         pen.tab(self.margin);
         for &Slot { ref content, width, .. } in &self.slots {
@@ -150,7 +151,7 @@ impl<'a> Grid<'a> {
                 }
                 Content::Key(key, index) => self.draw_cell(pen, key, histogram.cell(node.entry, index).1, width),
                 Content::Levels => {
-                    draw_mark(pen.skip(2 * node.depth), index, line);
+                    pen.skip(2 * node.depth).fold_mark(index, line.is_open());
                     for cell in table.cells(node).skip(table.level(node).inherited_keys) {
                         let width = if cell.key.align == Align::Left { width } else { 0 };
                         self.draw_cell(pen, cell.key, cell.text.trim(), width);
@@ -205,7 +206,9 @@ impl<'a> Grid<'a> {
         };
         let width = figure(table.total(), 100.0).len();
         match twig.cost.map(|(cost, base)| (cost, percent(cost.period, base))) {
-            Some((cost, share)) => draw_mark(pen, index, line).right(&figure(cost, share), width, theme::heat(share)),
+            Some((cost, share)) => {
+                pen.fold_mark(index, line.is_open()).right(&figure(cost, share), width, theme::heat(share))
+            }
             None => pen.skip(width),
         };
         let function = table.snapshot.names.function(twig.frame.function);
@@ -231,15 +234,6 @@ fn measure_slot(table: &Table, measure: Measure) -> (Content, usize) {
 
 fn figures_width(table: &Table, each: usize) -> usize {
     (each + 1) * table.events().len() - 1
-}
-
-fn draw_mark<'p, 'a>(pen: &'p mut Pen<'a>, index: usize, line: Line) -> &'p mut Pen<'a> {
-    match line.is_open() {
-        Some(is_open) => {
-            pen.target(Target::Fold(index), |pen| pen.put(if is_open { "▾ " } else { "▸ " }, theme::ACCENT))
-        }
-        None => pen.skip(2),
-    }
 }
 
 /// Writes a function's name, and faintly that it is inlined.
