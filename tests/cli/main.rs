@@ -3,6 +3,7 @@
 mod annotate;
 mod branches;
 mod command_line;
+mod data_types;
 mod diff;
 mod export;
 mod flamegraph;

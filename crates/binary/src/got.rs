@@ -39,6 +39,19 @@ pub struct Got<'a> {
     relocated: HashMap<ElfAddress, Slot<'a>>,
 }
 
+impl ElfFile {
+    /// The symbols of its thread-local variables, each with its offset in the file's block of them.
+    pub fn thread_variables(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let table = self.section_of_kind(elf::SHT_SYMTAB).or_else(|| self.section_of_kind(elf::SHT_DYNSYM));
+        let names = table.and_then(|table| self.section_data(self.linked(table)?)).unwrap_or_default();
+        let symbols = table.map(|table| self.symbols(table)).into_iter();
+        let all = symbols.flat_map(|symbols| (0..symbols.len()).filter_map(move |index| symbols.get(index)));
+        let own =
+            all.filter(|symbol| symbol.kind == elf::STT_TLS && symbol.size > 0 && self.section_of(symbol).is_some());
+        own.filter_map(move |symbol| Some((symbol.value, until_nul(names.get(symbol.name as usize..)?))))
+    }
+}
+
 impl<'a> Got<'a> {
     /// Reads the relocations of the table.
     pub fn read(file: &'a ElfFile) -> Self {

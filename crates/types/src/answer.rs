@@ -83,6 +83,8 @@ pub enum Reason {
     NoType,
     /// The access does not fit the pointer's type, as after a cast that no variable records.
     Misfit,
+    /// The pointer's type is declared, but no unit of the file defines it.
+    Undefined,
     /// The pointer has several types that fit.
     Conflict,
     /// The address is in the image but in no variable: a literal, a jump table or a slot of the dynamic loader.

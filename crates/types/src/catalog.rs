@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use gimli::{AttributeValue, constants as dw};
+use gimli::constants as dw;
 use perfx_binary::dwarf::{Cursor, Entry, Head, Unit, Units};
 
 use crate::variables::{Anchor, address_of_global};
@@ -26,7 +26,7 @@ struct Named<'u, 'a> {
 #[derive(Clone, Copy, Hash)]
 enum Space {
     Type,
-    /// Variables that are declared, and may be defined in another file.
+    /// Variables without an address: they are in another file, or thread-local.
     Variable,
 }
 
@@ -209,24 +209,21 @@ impl<'u, 'a> Scan<'u, 'a> {
     }
 
     fn variable(&mut self, cursor: &mut Cursor<'u, 'a>, head: Head<'_>, is_named: bool) -> Option<()> {
-        let (mut location, mut symbol, mut is_declaration) = (None, None, false);
+        let (mut location, mut symbol, mut is_external) = (None, None, false);
         cursor.read(head, |attribute| match attribute.name() {
             dw::DW_AT_location => location = Some(attribute.value()),
             dw::DW_AT_name => symbol = symbol.or(Some(attribute.raw_value())),
             dw::DW_AT_linkage_name => symbol = Some(attribute.raw_value()),
-            dw::DW_AT_declaration => is_declaration = true,
+            dw::DW_AT_external => is_external = true,
             _ => {}
         })?;
-        if let Some(AttributeValue::Exprloc(expression)) = location {
-            let entry = Entry { unit: self.unit, offset: head.offset };
-            self.globals.extend(address_of_global(self.unit, expression).map(|place| Global {
-                place,
-                entry,
-                unit: self.number,
-            }));
-        } else if let Some(symbol) = symbol.filter(|_| is_named && is_declaration).and_then(|name| self.unit.text(name))
-        {
-            self.add(hash(Space::Variable, symbol), head, (0, 0));
+        let place = location.and_then(|location| address_of_global(self.unit, location.exprloc_value()?));
+        let entry = Entry { unit: self.unit, offset: head.offset };
+        self.globals.extend(place.map(|place| Global { place, entry, unit: self.number }));
+        if let Some(symbol) = symbol.filter(|_| is_named && !matches!(place, Some((Anchor::Image, _)))) {
+            // Static variables of one name are not one variable.
+            let mark = (0, if is_external { 0 } else { self.number as u64 + 1 });
+            self.add(hash(Space::Variable, self.unit.text(symbol)?), head, mark);
         }
         Some(())
     }

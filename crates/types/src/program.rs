@@ -1,7 +1,8 @@
 //! What the functions of one image share: its types, its globals, and what its functions take and return.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use foldhash::HashMap;
 use perfx_binary::dwarf::{Entry, Unit, Units};
@@ -28,6 +29,8 @@ pub struct Program<'u, 'a> {
     pub thread_block: i64,
     /// Its addresses, if it is not moved, so that its code can have them as plain numbers.
     fixed: Range<u64>,
+    /// By offset. GCC's DWARF has none for them on arm64, and a wrong one in split files.
+    thread_symbols: OnceLock<BTreeMap<u64, &'u [u8]>>,
     callees: RwLock<HashMap<ElfAddress, Option<Arc<Callee>>>>,
 }
 
@@ -43,7 +46,16 @@ impl<'u, 'a> Program<'u, 'a> {
         let end = file.segments().iter().map(|segment| segment.address.0.saturating_add(segment.size)).max();
         let fixed = start..end.filter(|_| start >= LOWEST_FIXED_ADDRESS).unwrap_or(start);
         let (types, got) = (Types::new(units, layouts), Got::read(file));
-        Self { image, machine, types, thread_block: got.thread_block(), got, fixed, callees: RwLock::default() }
+        Self {
+            image,
+            machine,
+            types,
+            thread_block: got.thread_block(),
+            got,
+            fixed,
+            thread_symbols: OnceLock::new(),
+            callees: RwLock::default(),
+        }
     }
 
     /// The instructions in some ranges.
@@ -110,10 +122,14 @@ impl<'u, 'a> Program<'u, 'a> {
                 self.types.stays_inside(view).then_some(view)
             })
         };
-        let is_named = |offset: i64| {
-            anchor == Anchor::Thread || self.image.data_symbol_at(ElfAddress(offset.cast_unsigned())).is_some()
+        let find = |offset: i64| {
+            around(offset, None).or_else(|| {
+                let (start, symbol) = self.symbol_before(anchor, offset.cast_unsigned())?;
+                let named = || self.import(&symbol)?.moved(offset.checked_sub(start.cast_signed())?, stride);
+                unit.and_then(|unit| around(offset, Some(unit)))
+                    .or_else(|| named().filter(|&view| self.types.stays_inside(view)))
+            })
         };
-        let find = |offset| around(offset, None).or_else(|| around(offset, Some(unit.filter(|_| is_named(offset))?)));
         let next = || find(offset.wrapping_add(stride.into())).filter(|view| view.offset.unsigned_abs() < stride);
         // `table[i - 1]` starts just before its variable, so the end of another array is in doubt.
         match (find(offset), if stride == 0 { None } else { next() }) {
@@ -123,11 +139,22 @@ impl<'u, 'a> Program<'u, 'a> {
         }
     }
 
+    /// The start and the name of the symbol that a place may be in.
+    fn symbol_before(&self, anchor: Anchor, offset: u64) -> Option<(u64, Vec<u8>)> {
+        if anchor == Anchor::Image {
+            let symbol = self.image.data_symbol_at(ElfAddress(offset))?;
+            return Some((symbol.start.0, symbol.name.as_bytes().into()));
+        }
+        let read = || self.image.debug_file().into_iter().flat_map(|file| file.thread_variables()).collect();
+        let (&start, &name) = self.thread_symbols.get_or_init(read).range(..=offset).next_back()?;
+        Some((start, name.into()))
+    }
+
     fn variable(&self, entry: Entry<'u, 'a>) -> Option<View> {
         Some(View::new(self.types.type_of(&Die::read(entry)?), Extent::One))
     }
 
-    /// A variable of another file.
+    /// The variable with a symbol, where DWARF gives it no address.
     pub fn import(&self, symbol: &[u8]) -> Option<View> {
         self.variable(self.types.catalog.declaration(symbol)?)
     }

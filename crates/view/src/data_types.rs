@@ -141,6 +141,7 @@ pub fn explanation(outcome: Outcome) -> &'static str {
         Outcome::Unknown(Reason::JumpTarget) => "landed where several paths meet (a precise event would tell which)",
         Outcome::Unknown(Reason::NoType) => "go through a pointer that no variable or earlier load gives a type",
         Outcome::Unknown(Reason::Misfit) => "do not fit their pointer's type, as after a cast",
+        Outcome::Unknown(Reason::Undefined) => "touch a type that DWARF only declares (Clang: try -fstandalone-debug)",
         Outcome::Unknown(Reason::Conflict) => "go through a pointer that has several types",
         Outcome::Unknown(Reason::Constant) => "read a literal, a jump table or a slot of the dynamic loader",
     }

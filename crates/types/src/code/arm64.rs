@@ -1,6 +1,6 @@
 //! Lifts arm64. Capstone gives the operands; what is read and written follows from the mnemonic.
 
-use capstone::arch::arm64::{Arm64Operand, Arm64OperandType as Type, Arm64Reg as Reg, Arm64Shift, Arm64Sysreg};
+use capstone::arch::arm64::{Arm64Operand, Arm64OperandType as Type, Arm64Reg as Reg, Arm64Shift};
 use capstone::arch::{ArchDetail, DetailsArchInsn};
 use capstone::{Capstone, RegId};
 use perfx_binary::ElfAddress;
@@ -55,7 +55,8 @@ fn lift_one(decoder: &Capstone, word: &[u8], at: ElfAddress, code: &mut Code) ->
     let detail = decoder.insn_detail(found).ok()?;
     let ArchDetail::Arm64Detail(detail) = detail.arch_detail();
     let operands = Vec::from_iter(detail.operands());
-    let lifter = Lifter { name: found.mnemonic()?, operands: &operands, writeback: detail.writeback() };
+    let lifter =
+        Lifter { name: found.mnemonic()?, text: found.op_str()?, operands: &operands, writeback: detail.writeback() };
     let (flow, access) = (lifter.flow(), lifter.access());
     match (flow, access) {
         (_, Some(access)) => lifter.memory_steps(code, access),
@@ -98,6 +99,8 @@ fn general(operand: Operand) -> Option<Register> {
 
 struct Lifter<'a> {
     name: &'a str,
+    /// Of the operands.
+    text: &'a str,
     operands: &'a [Arm64Operand],
     writeback: bool,
 }
@@ -254,7 +257,9 @@ impl Lifter<'_> {
             "mov" | "movz" => alone(self.shifted(code, 1)),
             "sxtw" | "uxtw" => (Operator::Multiply, [second, Operand::Constant(1)]),
             "adr" | "adrp" => alone(Operand::Address(Address::at(Origin::Image, self.constant(1)?))),
-            "mrs" if self.reads_thread_pointer() => alone(Operand::Address(Address::at(Origin::Thread, 0))),
+            "mrs" if self.text.to_lowercase().ends_with("tpidr_el0") => {
+                alone(Operand::Address(Address::at(Origin::Thread, 0)))
+            }
             // Compilers build a constant from its low end, so the bits that this replaces are zero.
             "movk" => (Operator::Add, [first, self.shifted(code, 1)]),
             "add" | "adds" => (Operator::Add, [second, self.shifted(code, 2)]),
@@ -286,13 +291,5 @@ impl Lifter<'_> {
         };
         code.set(to, operator, operands, width);
         Some(())
-    }
-
-    fn reads_thread_pointer(&self) -> bool {
-        match self.operands.get(1).map(|operand| &operand.op_type) {
-            Some(&Type::RegMrs(register)) => register == Arm64Sysreg::ARM64_SYSREG_TPIDR_EL0,
-            Some(&Type::Sys(register)) => register as u32 == Arm64Sysreg::ARM64_SYSREG_TPIDR_EL0 as u32,
-            _ => false,
-        }
     }
 }

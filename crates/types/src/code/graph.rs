@@ -80,6 +80,17 @@ impl Graph {
         block.predecessors.iter().flat_map(through_hub).map(|from| self.blocks[from].instructions.end - 1).collect()
     }
 
+    /// By block, whether it is one of some, or there is a way from it to one.
+    pub fn leading_to(&self, goals: &[bool]) -> Vec<bool> {
+        let (mut leads, mut to_visit) =
+            (goals.to_vec(), Vec::from_iter((0..goals.len()).filter(|&block| goals[block])));
+        while let Some(block) = to_visit.pop() {
+            let earlier = self.blocks[block].predecessors.iter();
+            to_visit.extend(earlier.filter(|&&earlier| !std::mem::replace(&mut leads[earlier], true)));
+        }
+        leads
+    }
+
     fn split(code: &Code, entry: usize, targets: impl Iterator<Item = usize>, returns: impl Fn(usize) -> bool) -> Self {
         let count = code.instructions.len();
         let mut starts = vec![false; count + 1];

@@ -162,6 +162,10 @@ impl Lifter<'_> {
             (Mnemonic::Push | Mnemonic::Pop | Mnemonic::Leave | Mnemonic::Cdqe | Mnemonic::Xchg, _) => {
                 return self.special_steps(code, first, second);
             }
+            (Mnemonic::Mov, _) if first == Operand::Memory(0) => {
+                code.steps.extend((self.width(0) == WORD).then_some(Step::Store(0, second)));
+                return Some(());
+            }
             (Mnemonic::Mov, _) => (Operator::Copy, [second, Operand::Unknown], self.width(0)),
             (Mnemonic::Movzx | Mnemonic::Movsx | Mnemonic::Movsxd, _) => {
                 (Operator::Copy, [second, Operand::Unknown], self.width(1))

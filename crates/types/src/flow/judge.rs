@@ -107,6 +107,7 @@ impl Function<'_, '_, '_> {
     /// Runs a block for the accesses that were asked about. If some are left over, it runs again with hindsight.
     fn judge_block(&self, block: usize, state: State, targets: &mut BTreeMap<usize, Target>) {
         let instructions = self.graph.blocks[block].instructions.clone();
+        let last = targets.range(instructions.clone()).next_back().map_or(0, |(&index, _)| index);
         let mut pass = |run: &mut Run<'_, '_, '_, '_>, is_first: bool| {
             let mut is_done = true;
             for index in instructions.clone() {
@@ -119,14 +120,17 @@ impl Function<'_, '_, '_> {
                         *target = found;
                     }
                 }
+                if is_done && index >= last {
+                    break;
+                }
                 run.execute(index);
             }
             is_done
         };
         let mut run = Run::new(self, block, state.clone());
         run.lessons = Some(Vec::new());
-        if !pass(&mut run, true) {
-            let lessons = run.lessons.unwrap_or_default();
+        let is_done = pass(&mut run, true);
+        if let Some(lessons) = run.lessons.filter(|lessons| !is_done && !lessons.is_empty()) {
             pass(&mut Run::new(self, block, state).with_hindsight(&lessons), false);
         }
     }

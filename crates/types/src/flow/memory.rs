@@ -7,7 +7,8 @@ use super::state::State;
 use super::value::{Base, Value};
 use crate::Reason;
 use crate::code::{Origin, WORD};
-use crate::types::{Extent, Fit, Probe, View, Views};
+use crate::entries::Die;
+use crate::types::{Extent, Fit, Probe, Shape, View, Views};
 use crate::variables::{Anchor, Fact};
 
 /// Where x86-64 keeps the stack canary, from the thread pointer.
@@ -49,7 +50,7 @@ impl Function<'_, '_, '_> {
 
     /// A pointer's own views, and those of the variables that it is known to point into.
     pub(super) fn views_of(&self, index: Option<usize>, state: &State, value: &Value) -> Views {
-        let add = |views, view| self.program.types.add(views, view);
+        let add = |views, view| self.add_view(views, view);
         let global = |anchor, offset| self.program.global((anchor, offset), value.stride, self.unit).into_iter();
         match (value.base, index) {
             (Base::Frame, Some(index)) => {
@@ -75,10 +76,25 @@ impl Function<'_, '_, '_> {
         let mut fits = self.fits(views, probe);
         match fits.len() {
             0 if views.is_empty() => Err(Reason::NoType),
-            0 => Err(Reason::Misfit),
+            0 if views.iter().any(|view| self.program.types.is_undefined(view.ty)) => Err(Reason::Undefined),
+            0 => self.in_container(index, views, probe).ok_or(Reason::Misfit),
             1 => Ok(fits.remove(0)),
             _ => self.settle_conflict(index, state, fits, probe).ok_or(Reason::Conflict),
         }
+    }
+
+    /// An access outside the pointer's type. Clang gives no location to a variable that is a constant away from
+    /// another, so if just one such variable points to a type around that one, the access is through it.
+    fn in_container(&self, index: usize, views: Views, probe: Probe) -> Option<Fit> {
+        let (types, address) = (&self.program.types, self.code.instructions[index].address);
+        let in_scope = self.variables.unplaced.iter().filter(|(scope, _)| self.variables.scopes[*scope].holds(address));
+        let declared = in_scope.filter_map(|&(_, entry)| Some(types.type_of(&Die::read(entry)?)));
+        let outers = declared
+            .filter_map(|ty| if let Shape::Pointer { target, .. } = *types.shape(ty) { Some(target) } else { None });
+        let around = outers.flat_map(|outer| views.iter().filter_map(move |view| types.container(outer, view)));
+        let mut fits = Vec::from_iter(around.filter_map(|view| types.fit(view, probe)));
+        fits.dedup_by(|one, other| types.same(one.view.ty, other.view.ty));
+        fits.pop().filter(|_| fits.is_empty())
     }
 
     /// Of unrelated types, takes that of the innermost variable that holds the pointer here, or else what all share.
@@ -168,7 +184,7 @@ impl Function<'_, '_, '_> {
             }
             Some(_) => value,
             None => Value {
-                views: declared.into_iter().fold(value.views, |views, view| self.program.types.add(views, view)),
+                views: declared.into_iter().fold(value.views, |views, view| self.add_view(views, view)),
                 ..value
             },
         }

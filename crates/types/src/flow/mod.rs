@@ -27,7 +27,7 @@ use self::value::Value;
 use crate::code::{Block, Code, Flow, Graph};
 use crate::entries::Die;
 use crate::program::Program;
-use crate::types::Views;
+use crate::types::{View, Views};
 use crate::variables::{Anchor, Callee, Variables};
 
 /// How often the blocks may run, on average. Real functions need fewer than ten rounds.
@@ -55,6 +55,8 @@ pub struct Function<'f, 'u, 'a> {
     triggers: Vec<(u32, u32)>,
     /// What loading a word through some views gives.
     loads: RefCell<HashMap<Views, Views>>,
+    /// What adding a view to some others gives.
+    sums: RefCell<HashMap<(Views, View), Views>>,
 }
 
 impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
@@ -71,8 +73,9 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         let returns = |call| callees.get(&call).is_none_or(|callee: &Arc<Callee>| !callee.never_returns);
         let graph = Graph::new(&code, entry, program.image, returns);
         let results = die.map(|die| Callee::read(&program.types, die, None, is_cxx(unit)).results).unwrap_or_default();
-        let (live, triggers, loads) = Default::default();
-        let mut function = Self { program, unit, code, graph, variables, callees, results, live, triggers, loads };
+        let (live, triggers, loads, sums) = Default::default();
+        let mut function =
+            Self { program, unit, code, graph, variables, callees, results, live, triggers, loads, sums };
         function.place_facts().then_some(function)
     }
 
@@ -111,10 +114,20 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         if let Anchor::Register(number) = anchor { self.code.machine.register(number) } else { None }
     }
 
+    /// [`Types::add`](crate::types::Types::add), which every round of a loop asks for again.
+    fn add_view(&self, views: Views, view: View) -> Views {
+        if views.is_empty() {
+            return Views::from_iter([view]);
+        }
+        *self.sums.borrow_mut().entry((views, view)).or_insert_with(|| self.program.types.add(views, view))
+    }
+
     /// The state at the start of each wanted block that can run; `None` if there is no end to the rounds.
     fn solve(&self, wanted: &[bool]) -> Option<Vec<Option<State>>> {
         let Graph { blocks, order, .. } = &self.graph;
-        let start = |(number, block): (usize, &Block)| block.is_root.then(|| self.root_state(number));
+        let matters = self.graph.leading_to(wanted);
+        let start =
+            |(number, block): (usize, &Block)| (block.is_root && matters[number]).then(|| self.root_state(number));
         let mut states = Vec::from_iter(blocks.iter().enumerate().map(start));
         let mut waiting = Vec::from_iter(order.iter().map(|&block| blocks[block].is_root));
         let (mut rank, mut budget) = (0, MOST_ROUNDS * order.len());
@@ -126,9 +139,14 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
             let Some(state) = (if keeps { states[number].clone() } else { states[number].take() }) else { continue };
             let mut run = Run::new(self, number, state);
             blocks[number].instructions.clone().for_each(|index| run.step(index));
-            for &successor in &blocks[number].successors {
-                let Some(later) = blocks[successor].rank else { continue };
-                waiting[later] |= self.flow_into(successor, &mut states[successor], &run.state, later <= rank);
+            let (mut outgoing, successors) = (Some(run.state), &blocks[number].successors);
+            for (position, &successor) in successors.iter().enumerate() {
+                let Some(later) = blocks[successor].rank.filter(|_| matters[successor]) else { continue };
+                if position + 1 == successors.len() && !is_meeting(&blocks[successor]) {
+                    (states[successor], waiting[later]) = (outgoing.take(), true);
+                } else if let Some(outgoing) = &outgoing {
+                    waiting[later] |= self.flow_into(successor, &mut states[successor], outgoing, later <= rank);
+                }
             }
         }
         Some(states)

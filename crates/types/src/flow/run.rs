@@ -87,7 +87,7 @@ impl<'r, 'f, 'u, 'a> Run<'r, 'f, 'u, 'a> {
         if is_fixed || holder.views.iter().any(|known| known == view) {
             return;
         }
-        let (types, term) = (&self.function.program.types, holder.term);
+        let (function, term) = (self.function, holder.term);
         if let Some(lessons) = self.lessons.as_mut().filter(|_| term.factor == 1) {
             lessons.extend(view.moved(-i64::from(term.delta), 0).map(|view| (term.symbol, view)));
         }
@@ -96,7 +96,7 @@ impl<'r, 'f, 'u, 'a> Run<'r, 'f, 'u, 'a> {
         };
         for value in self.state.values_mut().filter(is_alias) {
             if let Some(view) = view.moved(i64::from(value.term.delta) - i64::from(term.delta), 0) {
-                value.views = types.add(value.views, view);
+                value.views = function.add_view(value.views, view);
             }
         }
     }
@@ -337,7 +337,7 @@ fn first_symbol(index: usize, step: u32) -> u32 {
 fn recall(function: &Function<'_, '_, '_>, lessons: &[(u32, View)], mut value: Value) -> Value {
     for (_, view) in lessons.iter().filter(|(symbol, _)| (*symbol, 1) == (value.term.symbol, value.term.factor)) {
         if let Some(view) = view.moved(value.term.delta.into(), 0) {
-            value.views = function.program.types.add(value.views, view);
+            value.views = function.add_view(value.views, view);
         }
     }
     value

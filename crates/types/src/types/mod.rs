@@ -151,16 +151,19 @@ impl<'u, 'a> Types<'u, 'a> {
     }
 
     /// The type under any aliases; for one that is only declared, its definition in another unit.
+    #[inline]
     pub fn peel(&self, id: TypeId) -> TypeId {
         self.resolve(id, DEEPEST).0
     }
 
     /// In bytes; 0 if it is not known.
+    #[inline]
     pub fn size(&self, id: TypeId) -> i64 {
         self.resolve(id, DEEPEST).1
     }
 
     /// The shape of the peeled type.
+    #[inline]
     pub fn shape(&self, id: TypeId) -> &Shape<'a> {
         &self.parsed(self.peel(id)).shape
     }
@@ -178,6 +181,7 @@ impl<'u, 'a> Types<'u, 'a> {
         })
     }
 
+    #[cold]
     fn work_out(&self, id: TypeId, depth: usize) -> (TypeId, i64) {
         let parsed = self.parsed(id);
         let size = match (&parsed.shape, parsed.size) {

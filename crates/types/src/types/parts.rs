@@ -142,6 +142,8 @@ impl<'a> Types<'_, 'a> {
             Some(_) => self.fits_record(spot, size, &leaves),
             None => self.fits_scalar(view, size, &leaves[0]),
         };
+        // An index that varies is into an array, where a union has one.
+        prefer(&mut leaves, |leaf| view.stride != 0 && !spot.in_array && leaf.path.iter().any(|turn| turn.in_array));
         self.narrow(&mut leaves, probe);
         is_sound.then_some(Fit { view, spot, size, leaves })
     }
@@ -224,6 +226,9 @@ impl<'a> Types<'_, 'a> {
 
     /// What a pointer points to that is `offset` bytes into a value.
     pub fn pointees_in(&self, value: TypeId, offset: i64) -> Views {
+        if let (&Shape::Pointer { target, extent }, 0) = (self.shape(value), offset) {
+            return Views::from_iter(self.is_usable(target).then(|| View::new(target, extent)));
+        }
         let view = View::new(value, Extent::One).moved(offset, 0);
         let fit = view.and_then(|view| self.fit(view, Probe { size: WORD.into(), ..Probe::default() }));
         fit.map(|fit| self.pointees(&fit)).unwrap_or_default()

@@ -26,19 +26,25 @@ pub struct View {
     pub ty: TypeId,
     pub offset: i32,
     pub stride: u32,
+    /// The largest of the strides that were added up, or `u16::MAX`. An array must explain that one too.
+    pub widest: u16,
     pub extent: Extent,
 }
 
 impl View {
     pub fn new(ty: TypeId, extent: Extent) -> Self {
-        Self { ty, offset: 0, stride: 0, extent }
+        Self { ty, offset: 0, stride: 0, widest: 0, extent }
     }
 
     /// The view of the pointer plus `offset` and some multiple of `stride`.
     #[inline]
     pub fn moved(self, offset: i64, stride: u32) -> Option<Self> {
         let offset = self.offset.checked_add(offset.try_into().ok()?)?;
-        Some(Self { offset, stride: if stride == 0 { self.stride } else { self.stride.gcd(&stride) }, ..self })
+        if stride == 0 {
+            return Some(Self { offset, ..self });
+        }
+        let widest = self.widest.max(stride.try_into().unwrap_or(u16::MAX));
+        Some(Self { offset, stride: self.stride.gcd(&stride), widest, ..self })
     }
 }
 
@@ -115,7 +121,7 @@ impl Types<'_, '_> {
         match stride {
             0 => (offset >= 0 && (offset < size || self.open_end(ty).is_some_and(|end| offset >= end)))
                 .then(|| at(offset)),
-            _ if let Some(offset) = self.pin(ty, offset, stride, DEEPEST) => Some(at(offset)),
+            _ if let Some(offset) = self.pin(ty, offset, [stride, view.widest.into()], DEEPEST) => Some(at(offset)),
             // An unrolled loop reaches as far as its next round. Any further, this is more likely a cast.
             _ => (steps_whole && offset.abs() < stride + size).then_some(among_many),
         }
@@ -148,12 +154,14 @@ impl Types<'_, '_> {
     }
 
     /// Finds the array in a record that a stride walks along, and returns the same place in its first element.
-    fn pin(&self, ty: TypeId, offset: i64, stride: i64, depth: usize) -> Option<i64> {
+    fn pin(&self, ty: TypeId, offset: i64, [stride, widest]: [i64; 2], depth: usize) -> Option<i64> {
+        // In `items[i].counts[j]`, the step from one record to the next is explained.
+        let widest = if widest % self.size(ty).max(1) == 0 { stride } else { widest.max(stride) };
         let (members, depth) = (&self.record(ty)?.members, depth.checked_sub(1)?);
         let walks = |array: TypeId, is_open: bool| {
             let (element, whole) = (self.element(array), self.size(array));
             let size = self.size(element);
-            (element != array && size > 0 && stride % size == 0 && (is_open || stride < whole)).then_some(size)
+            (element != array && size > 0 && stride % size == 0 && (is_open || widest < whole)).then_some(size)
         };
         let mut found = None;
         for (index, member) in members.iter().enumerate() {
@@ -172,8 +180,8 @@ impl Types<'_, '_> {
                 },
                 _ if inner < 0 => None,
                 Some(size) => Some(inner % size),
-                None if element == member.ty => self.pin(element, inner, stride, depth),
-                None => self.pin(element, inner % self.size(element).max(1), stride, depth),
+                None if element == member.ty => self.pin(element, inner, [stride, widest], depth),
+                None => self.pin(element, inner % self.size(element).max(1), [stride, widest], depth),
             };
             let is_in_tail = inner > whole / 2;
             found = found.or(here.map(|here| (member.offset + here, is_in_tail)));
@@ -191,6 +199,21 @@ impl Types<'_, '_> {
             });
         }
         nest
+    }
+
+    /// The view of a type that has the view's own type at one place only, as `container_of` and downcasts make it.
+    pub fn container(&self, outer: TypeId, view: View) -> Option<View> {
+        let (mut places, whole) = (Vec::new(), Spot { ty: outer, offset: 0, in_array: false, is_beyond: false });
+        self.record(view.ty)?;
+        self.walk(whole, self.size(outer), &mut |path, ty, offset| {
+            places.extend((!path.is_empty() && self.record(ty).is_some() && self.same(ty, view.ty)).then_some(-offset));
+        });
+        if let [place] = places[..] { View { ty: outer, ..view }.moved(place, 0) } else { None }
+    }
+
+    /// Whether a type is declared, and defined in no unit.
+    pub fn is_undefined(&self, ty: TypeId) -> bool {
+        matches!(self.shape(ty), Shape::Declared)
     }
 
     /// Whether `inner` adds nothing to `outer`.
@@ -235,7 +258,8 @@ impl Types<'_, '_> {
         if self.same(one.ty, other.ty) {
             let distance = one.offset.abs_diff(other.offset);
             let stride = one.stride.gcd(&other.stride).gcd(&distance);
-            let joined = View { stride, extent: one.extent.min(other.extent), ..one };
+            let joined =
+                View { stride, widest: one.widest.max(other.widest), extent: one.extent.min(other.extent), ..one };
             let place = |offset| self.settle(View { offset, ..joined }).map(|spot| spot.offset);
             if distance == 0 || in_loop || place(one.offset).is_some_and(|at| place(other.offset) == Some(at)) {
                 return Some(joined);

@@ -51,6 +51,8 @@ pub struct Variables<'u, 'a> {
     /// Those of outer scopes first.
     pub facts: Vec<Fact>,
     pub scopes: Vec<Scope>,
+    /// The variables that have no location, with their scopes.
+    pub unplaced: Vec<(usize, Entry<'u, 'a>)>,
     /// The function that each call names, by its return address.
     pub calls: HashMap<ElfAddress, Entry<'u, 'a>>,
 }
@@ -101,6 +103,7 @@ impl<'u, 'a> Reader<'_, 'u, 'a> {
                 dw::DW_TAG_variable | dw::DW_TAG_formal_parameter if has(dw::DW_AT_location) => {
                     self.add_variable(&die()?, scope);
                 }
+                dw::DW_TAG_variable => self.found.unplaced.push((scope, Entry { offset: head.offset, ..function })),
                 dw::DW_TAG_call_site => _ = self.add_call(&die()?, dw::DW_AT_call_return_pc, dw::DW_AT_call_origin),
                 dw::DW_TAG_GNU_call_site => _ = self.add_call(&die()?, dw::DW_AT_low_pc, dw::DW_AT_abstract_origin),
                 _ => {}
