@@ -7,6 +7,9 @@ use num_integer::Integer;
 
 use super::{DEEPEST, Shape, TypeId, Types};
 
+/// How many records are searched for the array that an index walks along.
+const MOST_SEARCHED: usize = 256;
+
 /// How many objects a pointer may reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Extent {
@@ -121,7 +124,9 @@ impl Types<'_, '_> {
         match stride {
             0 => (offset >= 0 && (offset < size || self.open_end(ty).is_some_and(|end| offset >= end)))
                 .then(|| at(offset)),
-            _ if let Some(offset) = self.pin(ty, offset, [stride, view.widest.into()], DEEPEST) => Some(at(offset)),
+            _ if let Some(offset) = self.pin(ty, offset, [stride, view.widest.into()], &mut { MOST_SEARCHED }) => {
+                Some(at(offset))
+            }
             // An unrolled loop reaches as far as its next round. Any further, this is more likely a cast.
             _ => (steps_whole && offset.abs() < stride + size).then_some(among_many),
         }
@@ -154,10 +159,11 @@ impl Types<'_, '_> {
     }
 
     /// Finds the array in a record that a stride walks along, and returns the same place in its first element.
-    fn pin(&self, ty: TypeId, offset: i64, [stride, widest]: [i64; 2], depth: usize) -> Option<i64> {
+    fn pin(&self, ty: TypeId, offset: i64, [stride, widest]: [i64; 2], budget: &mut usize) -> Option<i64> {
         // In `items[i].counts[j]`, the step from one record to the next is explained.
         let widest = if widest % self.size(ty).max(1) == 0 { stride } else { widest.max(stride) };
-        let (members, depth) = (&self.record(ty)?.members, depth.checked_sub(1)?);
+        let members = &self.record(ty)?.members;
+        *budget = budget.checked_sub(1)?;
         let walks = |array: TypeId, is_open: bool| {
             let (element, whole) = (self.element(array), self.size(array));
             let size = self.size(element);
@@ -180,8 +186,8 @@ impl Types<'_, '_> {
                 },
                 _ if inner < 0 => None,
                 Some(size) => Some(inner % size),
-                None if element == member.ty => self.pin(element, inner, [stride, widest], depth),
-                None => self.pin(element, inner % self.size(element).max(1), [stride, widest], depth),
+                None if element == member.ty => self.pin(element, inner, [stride, widest], budget),
+                None => self.pin(element, inner % self.size(element).max(1), [stride, widest], budget),
             };
             let is_in_tail = inner > whole / 2;
             found = found.or(here.map(|here| (member.offset + here, is_in_tail)));
