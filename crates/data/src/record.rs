@@ -181,6 +181,26 @@ pub fn set_misc(bytes: &mut [u8], misc: u16) {
     bytes[4..6].copy_from_slice(&misc.to_ne_bytes());
 }
 
+/// How far ahead of a walk over records memory is asked for.
+pub(crate) const PREFETCH_DISTANCE: usize = 4096;
+
+/// Each record's size says where the next one is, so without this hint a walk waits for memory at every record.
+#[inline(always)]
+pub(crate) fn prefetch_records(bytes: &[u8], position: usize) {
+    (0..3).for_each(|line| prefetch(bytes, position + PREFETCH_DISTANCE + 64 * line));
+}
+
+/// Asks for the cache line at a position, which may lie beyond the bytes.
+#[inline(always)]
+pub(crate) fn prefetch(bytes: &[u8], position: usize) {
+    let _address = bytes.as_ptr().wrapping_add(position);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address; every x86-64 has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
 /// Appends a record whose body `fill` writes, padded to 8 bytes.
 ///
 /// # Panics

@@ -4,8 +4,8 @@
 //! lengths of its own, so it is decoded only when asked for, as a [`Tail`].
 
 use crate::attr::{Attr, AttrFlags, BranchSampleType, ReadFormat, SampleType};
-use crate::record::{HEADER_SIZE, write_record};
-use crate::wire::{Cursor, Wire, Words};
+use crate::record::{HEADER_SIZE, PREFETCH_DISTANCE, prefetch, write_record};
+use crate::wire::{ByteOrder, Cursor, Wire, Words};
 use crate::{CpuMode, EventId, Malformed, Record, RecordType};
 
 /// The fixed fields, each one word, in their order.
@@ -168,6 +168,31 @@ impl<'a> Sample<'a> {
     pub fn period(&self) -> u64 {
         let fixed = || if self.attr.flags.contains(AttrFlags::FREQ) { 1 } else { self.attr.sample_period };
         self.word(self.layout.period).unwrap_or_else(fixed)
+    }
+
+    /// Gives `take` the samples that `rest` starts with, for as long as it returns true and they have this one's size,
+    /// counter, thread and CPU. Returns how many it took.
+    ///
+    /// Such runs make up most of a recording without stacks. Here nothing is decoded that they share, and no step waits
+    /// for the size of the record before.
+    #[inline(always)]
+    pub(crate) fn followers(&self, rest: &'a [u8], mut take: impl FnMut(usize, &Self) -> bool) -> usize {
+        let (size, order) = (self.record.bytes.len(), ByteOrder::default());
+        if self.record.order != order || self.attr.sample_type.contains(SampleType::READ) {
+            return 0;
+        }
+        let Layout { id, tid, cpu, .. } = *self.layout;
+        let shared = |bytes| {
+            let word = |offset| order.u64(bytes, offset).unwrap_or(0);
+            (order.u32(bytes, 0), order.u16(bytes, 6), word(id), word(tid), word(cpu))
+        };
+        let (ours, ahead) = (shared(self.record.bytes), size * (PREFETCH_DISTANCE / size).max(4));
+        let is_taken = |&(index, bytes): &(usize, &'a [u8])| {
+            prefetch(bytes, ahead);
+            let record = Record { kind: RecordType::SAMPLE, misc: order.u16(bytes, 4).unwrap_or(0), bytes, order };
+            shared(bytes) == ours && take(index * size, &Self { record, ..*self })
+        };
+        rest.chunks_exact(size).enumerate().take_while(is_taken).count()
     }
 
     /// All the fixed fields, with zero for those that are absent.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use perfx_data::branch::Branch;
 use perfx_data::sample::context;
-use perfx_data::{Batch, Block, Error, EventId, Header, Malformed, Moment, Reader, Sample, features};
+use perfx_data::{Batch, Block, Error, EventId, Header, Malformed, Moment, Reader, Records, Sample, features};
 use rayon::prelude::*;
 
 use crate::Timeline;
@@ -96,8 +96,11 @@ impl Folder<'_> {
         let Self { timeline, locations, needs, .. } = *self;
         let mut observer = Observer { timeline, locations, memory, addresses: needs.addresses };
         let mut threads = Threads::new(timeline);
+        let shares_surroundings =
+            self.selection.times.is_empty() && needs.attributes.iter().all(|&kept| kept == Attribute::Cpu);
         let is_plain = needs.unit == Unit::Samples && !needs.branch_history;
-        for (offset, record) in block.records() {
+        let mut records = block.records();
+        while let Some((offset, record)) = records.next() {
             let Some(sample) = block.sample(record).filter(|sample| self.selection.admits(sample)) else { continue };
             let scene = Scene::new(block, offset, &sample, &mut threads);
             let damaged = |cause| block.damaged(offset, cause);
@@ -112,10 +115,13 @@ impl Folder<'_> {
                     .periods(offset, &sample)
                     .for_each(|(event, period)| self.count(scene, event, period, &mut observer, tally));
             } else {
-                let (surroundings, at) = (&tally.words[SURROUNDINGS..], (scene.sampled.address, scene.sampled.mode));
+                leaves.surround(&tally.words[SURROUNDINGS..]);
                 block
                     .periods(offset, &sample)
-                    .for_each(|(event, period)| leaves.note(surroundings, at, event, period, offset));
+                    .for_each(|(event, period)| leaves.note(scene.sampled, event, period, offset));
+                if shares_surroundings {
+                    note_followers(block, &mut records, &sample, scene.view, leaves);
+                }
             }
         }
         leaves.count(|offset, event| self.row_of_leaf(block, offset, event, &mut threads, &mut observer, tally))
@@ -245,6 +251,25 @@ impl Folder<'_> {
             Thread { comm: thread.comm, ..Thread::default() }
         }
     }
+}
+
+/// Notes the samples that follow one without a stack, while they have its surroundings.
+#[inline(never)]
+fn note_followers<'a>(
+    block: &'a Block,
+    records: &mut Records<'a>,
+    sample: &Sample<'a>,
+    view: &View,
+    leaves: &mut Leaves,
+) {
+    let span = view.span.clone();
+    records.take_followers(sample, |offset, next| {
+        let is_alike = span.contains(&block.moment(offset, next.time()));
+        if is_alike {
+            leaves.note(sampled_frame(next), next.event, next.period(), offset);
+        }
+        is_alike
+    });
 }
 
 #[inline]

@@ -7,11 +7,12 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
-use perfx_data::{CpuMode, EventId};
+use perfx_data::EventId;
 
 use crate::Cost;
 use crate::intern::Interner;
 use crate::profile::Rows;
+use crate::stack::RawFrame;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
@@ -39,15 +40,20 @@ pub(crate) struct Leaves {
 }
 
 impl Leaves {
-    /// Notes a sample. `surroundings` are all its other raw words.
+    /// Sets the surroundings of the next samples: all their raw words but the event and the address.
     #[inline(always)]
-    pub fn note(&mut self, surroundings: &[u64], at: (u64, CpuMode), event: EventId, period: u64, offset: u32) {
+    pub fn surround(&mut self, surroundings: &[u64]) {
         if surroundings.len() != self.last.0.len() || surroundings.iter().zip(&self.last.0).any(|(a, b)| a != b) {
             surroundings.clone_into(&mut self.last.0);
             self.last.1 = self.surroundings.intern(surroundings);
         }
-        let rest = u64::from(self.last.1) << 32 | (at.1 as u64) << 16 | u64::from(event.0);
-        self.noted.push((Key { address: at.0, rest }, period, offset));
+    }
+
+    /// Notes a sample.
+    #[inline(always)]
+    pub fn note(&mut self, sampled: RawFrame, event: EventId, period: u64, offset: u32) {
+        let rest = u64::from(self.last.1) << 32 | (sampled.mode as u64) << 16 | u64::from(event.0);
+        self.noted.push((Key { address: sampled.address, rest }, period, offset));
     }
 
     /// Counts the noted samples. `row_of` is given the offset and event of each that is unlike any before.

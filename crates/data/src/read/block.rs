@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use super::source::Storage;
 use crate::attr::SampleType;
+use crate::record::prefetch_records;
+use crate::wire::ByteOrder;
 use crate::{Error, EventId, Header, Malformed, Record, RecordType, Sample};
 
 /// A record's place in time: its timestamp, or its position where the recording lacks timestamps.
@@ -122,15 +124,8 @@ impl Block {
 
     /// Every record, with its offset.
     #[inline]
-    pub fn records(&self) -> impl Iterator<Item = (u32, Record<'_>)> {
-        let bytes = self.bytes();
-        let mut next = 0;
-        Record::all(bytes, self.header.order).map(move |record| {
-            let offset = next;
-            next += record.bytes.len();
-            prefetch(bytes, next);
-            (offset as u32, record)
-        })
+    pub fn records(&self) -> Records<'_> {
+        Records { bytes: self.bytes(), next: 0, order: self.header.order }
     }
 
     /// The records that are not samples, with their offsets.
@@ -181,16 +176,33 @@ impl Block {
     }
 }
 
-/// Each record's size says where the next one is, so without this hint a walk waits for memory at every record.
-#[inline(always)]
-pub(super) fn prefetch(bytes: &[u8], position: usize) {
-    const AHEAD: usize = 4096;
-    for line in 0..3 {
-        let _address = bytes.as_ptr().wrapping_add(position + AHEAD + 64 * line);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch reads nothing and cannot fault, whatever the address; every x86-64 has it.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
-        }
+/// A walk over a block's records, which yields each with its offset.
+pub struct Records<'a> {
+    bytes: &'a [u8],
+    next: usize,
+    order: ByteOrder,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = (u32, Record<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let record = Record::first(&self.bytes[self.next..], self.order).ok()?;
+        let offset = self.next;
+        self.next += record.bytes.len();
+        prefetch_records(self.bytes, self.next);
+        Some((offset as u32, record))
+    }
+}
+
+impl<'a> Records<'a> {
+    /// A faster way on from `sample`, which was the last record. `take` gets the samples right behind it that have its
+    /// size, counter, thread and CPU, and no readings. When it returns false, that sample is the walk's next.
+    #[inline(always)]
+    pub fn take_followers(&mut self, sample: &Sample<'a>, mut take: impl FnMut(u32, &Sample<'a>) -> bool) {
+        let start = self.next;
+        let taken = sample.followers(&self.bytes[start..], |distance, next| take((start + distance) as u32, next));
+        self.next += taken * sample.record.bytes.len();
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::block::{Block, Growth, Index, Moment, Origin, prefetch};
+use super::block::{Block, Growth, Index, Moment, Origin};
 use super::open::Kind;
 use super::source::Storage;
 use super::{Batch, Ending, Summary};
 use crate::attr::{AttrFlags, SampleType};
-use crate::record::{HEADER_SIZE, NoRecord};
+use crate::record::{HEADER_SIZE, NoRecord, prefetch_records};
 use crate::sideband::Sideband;
 use crate::wire::Cursor;
 use crate::{Error, Header, Malformed, Record, RecordType, Sample, features};
@@ -134,9 +134,13 @@ impl Framer {
                 Err(NoRecord::Incomplete) => break Stop::Incomplete,
                 Err(NoRecord::BadSize) => break Stop::BadSize,
             };
-            prefetch(bytes, size);
+            prefetch_records(bytes, size);
             let noted = match record.kind {
-                RecordType::SAMPLE => self.note_sample(record, size as u32, &mut index),
+                RecordType::SAMPLE => {
+                    let rest =
+                        bytes[..bytes.len().min(BLOCK_SIZE)].get(size + record.bytes.len()..).unwrap_or_default();
+                    self.note_samples(record, rest, size as u32, &mut index)
+                }
                 RecordType::COMPRESSED | RecordType::COMPRESSED2 => match self.note_compressed(record) {
                     Ok(payload) => {
                         let start = range.start + size;
@@ -144,10 +148,9 @@ impl Framer {
                     }
                     Err(cause) => Err(cause),
                 },
-                _ => self.note_other(record, size as u32, &mut index),
+                _ => self.note_other(record, size as u32, &mut index).map(|()| 1),
             };
-            noted.map_err(|cause| origin.plus(size).damaged(cause))?;
-            size += record.bytes.len();
+            size += record.bytes.len() * noted.map_err(|cause| origin.plus(size).damaged(cause))?;
         };
         if size > 0 {
             self.add_block(storage.clone(), range.start..range.start + size, origin, index);
@@ -168,24 +171,42 @@ impl Framer {
         self.blocks.push(Arc::new(Block { storage, range, header, origin, position, stored_size, index }));
     }
 
+    /// Notes a sample, and those like it that `rest` starts with. Returns how many they are.
     #[inline]
-    fn note_sample(&mut self, record: Record, offset: u32, index: &mut Index) -> Result<(), Malformed> {
-        self.kernel_records[RecordType::SAMPLE.0 as usize] += 1;
+    fn note_samples(
+        &mut self,
+        record: Record,
+        rest: &[u8],
+        offset: u32,
+        index: &mut Index,
+    ) -> Result<usize, Malformed> {
         let Some(sample) = self.header.sample(record)? else {
+            self.kernel_records[RecordType::SAMPLE.0 as usize] += 1;
             self.summary.orphan_samples += 1;
-            return Ok(());
+            return Ok(1);
         };
+        let (timed, position) = (self.header.is_timed(), self.position + u64::from(offset));
+        let moment = |distance: usize, sample: &Sample| {
+            Moment::of(timed, sample.time().unwrap_or(0), position + distance as u64)
+        };
+        let (mut earliest, mut latest) = (moment(0, &sample), moment(0, &sample));
+        let count = 1 + sample.followers(rest, |distance, next| {
+            let moment = moment(record.bytes.len() + distance, next);
+            (earliest, latest) = (earliest.min(moment), latest.max(moment));
+            true
+        });
+        index.include(earliest);
+        index.include(latest);
+        index.samples += count;
         if self.summary.samples.len() <= sample.event.index() {
             self.summary.samples.resize(self.header.events().len(), 0);
         }
-        self.summary.samples[sample.event.index()] += 1;
-        index.samples += 1;
-        let moment = Moment::of(self.header.is_timed(), sample.time().unwrap_or(0), self.position + u64::from(offset));
-        index.include(moment);
+        self.summary.samples[sample.event.index()] += count as u64;
+        self.kernel_records[RecordType::SAMPLE.0 as usize] += count as u64;
         if sample.attr.sample_type.contains(SampleType::READ) {
             note_readings(&self.header, &sample, offset, &mut self.totals, &mut index.growths)?;
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Returns where the payload is in the record.

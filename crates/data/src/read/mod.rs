@@ -14,7 +14,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
-pub use block::{Block, Moment};
+pub use block::{Block, Moment, Records};
 use framer::Framer;
 pub use open::FileLayout;
 use source::Source;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use perfx_data::sideband::Sideband;
-use perfx_data::{Block, Error, EventId, Malformed, Moment, Record, RecordType, Sample};
+use perfx_data::{Block, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample};
 
 use super::{Chunk, Item, StackFrame, Wants};
 use crate::location::Locations;
@@ -152,9 +152,12 @@ impl Digester<'_> {
         let recent_sources = [NONE; REMEMBERED_SOURCES];
         let mut task = Task { digester: self, block: &block, observer, words, unnumbered, tables, recent_sources };
         let mut threads = Threads::new(timeline);
-        for (offset, record) in block.records() {
+        let mut records = block.records();
+        while let Some((offset, record)) = records.next() {
             let added = match block.sample(record) {
-                Some(sample) if self.selection.admits(&sample) => task.add_sample(offset, &sample, &mut threads),
+                Some(sample) if self.selection.admits(&sample) => {
+                    task.add_sample(offset, &sample, &mut threads, &mut records)
+                }
                 None if self.wants.includes(&record) => task.add_other(offset, record),
                 _ => continue,
             };
@@ -169,23 +172,55 @@ impl Digester<'_> {
 
 impl<'a> Task<'a> {
     #[inline(always)]
-    fn add_sample(&mut self, offset: u32, sample: &Sample, threads: &mut Threads<'a>) -> Result<(), Malformed> {
+    fn add_sample(
+        &mut self,
+        offset: u32,
+        sample: &Sample<'a>,
+        threads: &mut Threads<'a>,
+        records: &mut Records<'a>,
+    ) -> Result<(), Malformed> {
         let (wants, moment) = (self.digester.wants, self.block.moment(offset, sample.time()));
         let view = threads.view(sample.pid_tid(), moment);
         let has_extras = wants.locations && (wants.data || wants.branches || wants.stacks && sample.attr.has_stacks());
         let extras = if has_extras { self.add_extras(sample, view, moment)? } else { NONE };
-        let (sampled, cpu) = (sampled_frame(sample), sample.cpu().unwrap_or(0));
         for (event, period) in self.block.periods(offset, sample) {
-            if wants.locations {
-                self.unnumbered.push((self.observer.find(view, moment, sampled), self.tables.entries.len()));
-            }
-            let (source, location) = (self.source(&view.thread, cpu, event, true), LocationId(NONE));
-            self.tables.entries.push(Entry { moment, ip: sampled.address, period, offset, source, extras, location });
+            let source = self.source(&view.thread, sample.cpu().unwrap_or(0), event, true);
+            self.add_entry(
+                Entry { moment, ip: 0, period, offset, source, extras, location: LocationId(NONE) },
+                sample,
+                view,
+            );
         }
+        if !has_extras && self.digester.selection.times.is_empty() {
+            self.add_followers(sample, view, records);
+        }
+        Ok(())
+    }
+
+    /// Adds the samples that follow the last entry's, while they differ from it only in their own values.
+    #[inline(never)]
+    fn add_followers(&mut self, sample: &Sample<'a>, view: &View, records: &mut Records<'a>) {
+        let (Some(&last), block, span) = (self.tables.entries.last(), self.block, view.span.clone()) else { return };
+        records.take_followers(sample, |offset, next| {
+            let moment = block.moment(offset, next.time());
+            if span.contains(&moment) {
+                self.add_entry(Entry { moment, period: next.period(), offset, ..last }, next, view);
+            }
+            span.contains(&moment)
+        });
+    }
+
+    /// Adds a sample's entry, and gives it its address and location.
+    #[inline(always)]
+    fn add_entry(&mut self, entry: Entry, sample: &Sample, view: &View) {
+        let sampled = sampled_frame(sample);
+        if self.digester.wants.locations {
+            self.unnumbered.push((self.observer.find(view, entry.moment, sampled), self.tables.entries.len()));
+        }
+        self.tables.entries.push(Entry { ip: sampled.address, ..entry });
         if self.unnumbered.len() >= NUMBERED_TOGETHER {
             self.number_locations();
         }
-        Ok(())
     }
 
     #[inline(never)]
