@@ -211,6 +211,8 @@ impl Script {
 
         Recording::warn(context, &streamed.summary);
         Recording::note_gaps(context, &printer.gaps, &streamed.files, &streamed.header);
+        // The process is about to end, which frees all this much sooner.
+        std::mem::forget((printer, streamed));
         Ok(ExitCode::SUCCESS)
     }
 }

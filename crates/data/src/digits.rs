@@ -20,7 +20,7 @@ pub fn hex_digits(value: u64) -> u128 {
 
 /// Appends the first `length` of some bytes.
 #[inline(always)]
-pub(crate) fn write_start<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec<u8>) {
+pub fn write_start<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec<u8>) {
     let end = out.len() + length;
     out.extend_from_slice(bytes);
     out.truncate(end);
@@ -43,6 +43,12 @@ pub fn write_decimal(value: u64, out: &mut Vec<u8>) {
     let digits = decimal_digits(value);
     let unused = (digits | 1 << 56).trailing_zeros() / 8;
     write_start(&((digits | ZEROS) >> (8 * unused)).to_le_bytes(), 8 - unused as usize, out);
+}
+
+/// The last eight decimal digits of a value.
+#[inline(always)]
+pub fn eight_digits(value: u64) -> [u8; 8] {
+    (decimal_digits(value % EIGHT_DIGITS) | u64::from_ne_bytes([b'0'; 8])).to_le_bytes()
 }
 
 const EIGHT_DIGITS: u64 = 100_000_000;

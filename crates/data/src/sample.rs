@@ -170,6 +170,15 @@ impl<'a> Sample<'a> {
         self.word(self.layout.period).unwrap_or_else(fixed)
     }
 
+    /// Whether [`Self::followers`] is worth asking.
+    #[inline(always)]
+    pub(crate) fn may_lead(&self, rest: &[u8]) -> bool {
+        let order = ByteOrder::default();
+        order.u16(rest, 6).map(usize::from) == Some(self.record.bytes.len())
+            && self.record.order == order
+            && !self.attr.sample_type.contains(SampleType::READ)
+    }
+
     /// Gives `take` the samples that `rest` starts with, for as long as it returns true and they have this one's size,
     /// counter, thread and CPU. Returns how many it took.
     ///
@@ -178,7 +187,7 @@ impl<'a> Sample<'a> {
     #[inline(always)]
     pub(crate) fn followers(&self, rest: &'a [u8], mut take: impl FnMut(usize, &Self) -> bool) -> usize {
         let (size, order) = (self.record.bytes.len(), ByteOrder::default());
-        if self.record.order != order || self.attr.sample_type.contains(SampleType::READ) {
+        if !self.may_lead(rest) {
             return 0;
         }
         let Layout { id, tid, cpu, .. } = *self.layout;

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use perfx_binary::{Arch, BuildId, Image, JitCode, Locator, Missing, Wanted, WantedKernel, WantedModule};
 use perfx_data::sideband::{FileIdentity, Inode, Ksymbol, Mmap, PROT_EXEC};
 use perfx_data::wire::Wire;
-use perfx_data::{CpuMode, Header, features};
+use perfx_data::{Attr, AttrFlags, CpuMode, Header, features};
 
 use crate::Detail;
 use crate::intern::Texts;
@@ -235,7 +235,7 @@ impl CodeFile {
     }
 
     /// Says that a sample has hit the file. The kernel's symbols take longer to read than most recordings, and the
-    /// work cannot be split, so it starts at once.
+    /// work cannot be split, so it starts at once, if it has not yet.
     pub(crate) fn prepare(self: &Arc<Self>) {
         if self.kind() == FileKind::Kernel && self.origin.lookup.detail.symbols {
             self.prepared.call_once(|| {
@@ -311,7 +311,20 @@ impl Files {
             arch: header.features.get(features::ARCH).map(|machine| arch_of_machine(&machine)),
         };
         files.add(Identity::new(FileKind::Unknown, b"[unknown]"), -1);
+        files.preload_kernel(header);
         files
+    }
+
+    /// Starts on the running kernel's symbols before the first record is read, where they are sure to be needed. On
+    /// the thread pool this gets a core to itself, which a thread beside the pool would have to share.
+    fn preload_kernel(&self, header: &Header) {
+        let Origin { lookup, recorded_here, .. } = &*self.origin;
+        let samples_kernel = |attr: &Attr| !attr.is_dummy() && !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL);
+        let needs_names = lookup.detail.symbols && !lookup.detail.code_only;
+        if *recorded_here && needs_names && header.events().iter().any(|event| samples_kernel(event.attr())) {
+            let locator = lookup.locator.clone();
+            rayon::spawn(move || locator.preload_kernel(locator.running_kernel_id()));
+        }
     }
 
     /// Every file, with its number.

@@ -119,7 +119,7 @@ impl Folder<'_> {
                 block
                     .periods(offset, &sample)
                     .for_each(|(event, period)| leaves.note(scene.sampled, event, period, offset));
-                if shares_surroundings {
+                if shares_surroundings && records.may_follow(&sample) {
                     note_followers(block, &mut records, &sample, scene.view, leaves);
                 }
             }

@@ -197,6 +197,12 @@ impl<'a> Iterator for Records<'a> {
 }
 
 impl<'a> Records<'a> {
+    /// Whether [`Self::take_followers`] may find any.
+    #[inline(always)]
+    pub fn may_follow(&self, sample: &Sample) -> bool {
+        sample.may_lead(&self.bytes[self.next..])
+    }
+
     /// A faster way on from `sample`, which was the last record. `take` gets the samples right behind it that have its
     /// size, counter, thread and CPU, and no readings. When it returns false, that sample is the walk's next.
     #[inline(always)]

@@ -191,7 +191,7 @@ impl<'a> Task<'a> {
                 view,
             );
         }
-        if !has_extras && self.digester.selection.times.is_empty() {
+        if !has_extras && self.digester.selection.times.is_empty() && records.may_follow(sample) {
             self.add_followers(sample, view, records);
         }
         Ok(())

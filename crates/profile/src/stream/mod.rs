@@ -192,20 +192,24 @@ fn spans_of(digests: &[Digest], last: Moment) -> Vec<(Moment, Vec<u32>)> {
     let bytes = digests.iter().map(|digest| digest.block.bytes().len()).sum::<usize>();
     let samples = digests.iter().map(|digest| digest.block.sample_count()).sum::<usize>();
     let length = CHUNK_BYTES / (bytes / samples.max(1)).clamp(1, LARGEST_COUNTED_RECORD);
-    let moments = digests.iter().flat_map(Digest::entries).step_by(length).map(|entry| entry.moment);
+    let moments = digests
+        .iter()
+        .flat_map(|digest| digest.entries().iter().skip(length / 2).step_by(length))
+        .map(|entry| entry.moment);
     let mut ends = Vec::from_iter(moments.filter(|&moment| moment < last).chain([last]));
     ends.sort_unstable();
     ends.dedup();
     let mut spans = Vec::from_iter(ends.iter().map(|&end| (end, Vec::new())));
     for (number, digest) in (0..).zip(digests) {
-        let mut entries = digest.entries();
-        // A block can span a long time with few records in most of it, so only the spans that have some list it.
-        while let Some(span) =
-            entries.first().and_then(|first| spans.get_mut(ends.partition_point(|&end| end < first.moment)))
-        {
-            span.1.push(number);
-            entries = &entries[count_until(entries, span.0)..];
+        let (entries, span_of) = (digest.entries(), |entry: &Entry| ends.partition_point(|&end| end < entry.moment));
+        let Some((first, last)) = entries.first().map(span_of).zip(entries.last().map(span_of)) else { continue };
+        // A block can cover a long time with few records, and is then listed only in the spans that have them.
+        let mut listed = Vec::from_iter((first..=last).take(entries.len() + 1));
+        if listed.len() > entries.len() {
+            listed = entries.iter().map(span_of).collect();
+            listed.dedup();
         }
+        listed.into_iter().filter(|&span| span < ends.len()).for_each(|span| spans[span].1.push(number));
     }
     spans
 }
@@ -261,6 +265,8 @@ impl Session<'_> {
                 .for_each(|digest| spare_tables.put(digest.tables));
             Ok::<(), E>(())
         })?;
+        // Freeing these one by one is a wait that ends in nothing the user sees.
+        std::thread::spawn(move || drop((names, digests, spare_tables, workers)));
         Ok(Streamed { header, summary, files: timeline.files })
     }
 }

@@ -282,7 +282,7 @@ impl Printer {
     }
 
     /// How to print an item, unless the filter leaves it out.
-    #[inline]
+    #[inline(always)]
     fn event_of(&self, slice: &Slice, item: &Item) -> Option<&EventStyle> {
         let comm = || slice.timeline.thread_names.text_or_id(item.thread.comm, item.thread.tid);
         let admits_place = |location| self.verdicts[slice.names.own_frame(location).function.0 as usize];

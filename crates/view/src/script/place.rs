@@ -64,9 +64,10 @@ impl PlaceText {
     pub fn write(&self, address: u64, out: &mut Vec<u8>) {
         let (start, digits) = (out.len(), hex16(address));
         out.extend_from_slice(&self.bytes);
-        for hole in self.holes.iter().copied().chain(self.last_hole) {
-            out[start + hole as usize..][..16].copy_from_slice(&digits);
-        }
+        let text = &mut out[start..];
+        let mut fill = |hole: u32| text[hole as usize..][..16].copy_from_slice(&digits);
+        self.holes.iter().copied().for_each(&mut fill);
+        self.last_hole.into_iter().for_each(fill);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A sample's line, from its period on, in perf's order of fields.
+//! A sample's line, from behind its event's name, in perf's order of fields.
 
 use perfx_data::memory::Weight;
 use perfx_data::sample::{Tail, context};
@@ -11,13 +11,6 @@ use crate::text::{Text, escape};
 impl Printer {
     #[inline(always)]
     pub(super) fn print_sample(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
-        let has = |field| event.fields.contains(field);
-        if has(Fields::PERIOD) {
-            out.number(item.period, 10, b' ').text(" ");
-        }
-        if has(Fields::EVENT) {
-            out.extend_from_slice(&event.label);
-        }
         if !event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
             self.print_code(scene, item, event, out);
         } else if let Some((_, Some(sample))) = scene.slice.record(item) {

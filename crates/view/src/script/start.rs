@@ -1,8 +1,7 @@
 //! Who, where and when: what every line starts with.
 
-use std::ops::Range;
-
 use jiff::Timestamp;
+use perfx_data::digits::{eight_digits, write_start};
 use perfx_data::record::misc;
 use perfx_data::{CpuMode, Record, RecordType};
 use perfx_profile::stream::{Item, Slice};
@@ -12,6 +11,10 @@ use crate::text::Text;
 
 const SECOND: u64 = 1_000_000_000;
 const REMEMBERED: usize = 16;
+const LONGEST_TEMPLATE: usize = 128;
+const PERIOD_WIDTH: usize = 10;
+/// The least period that outgrows its column.
+const WIDE_PERIOD: u64 = 10u64.pow(PERIOD_WIDTH as u32);
 
 /// What the times that are printed count from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,14 +28,23 @@ pub enum TimeBase {
     Previous,
 }
 
-/// An [`Item::source`] and a second.
-type StartKey = (u64, u64);
+/// The start of a line, up to its event's name, for later lines to copy.
+#[derive(Clone, Copy)]
+struct Template {
+    /// The [`Item::source`] and the second that it is for.
+    key: (u64, u64),
+    period: u64,
+    text: [u8; LONGEST_TEMPLATE],
+    length: usize,
+    /// Where the time's digits and the period's end, if they are printed.
+    time_end: Option<usize>,
+    period_end: Option<usize>,
+}
 
 /// What one chunk's lines pass on to the next.
 #[derive(Default)]
 pub struct Starts {
-    /// Starts that were printed lately, each with where its text is.
-    recent: [(Option<StartKey>, Range<usize>); REMEMBERED],
+    recent: [Option<Template>; REMEMBERED],
     /// The time to count from, once there is one.
     base: Option<u64>,
 }
@@ -44,31 +56,67 @@ impl Starts {
 }
 
 impl Printer {
+    /// Prints a line up to its time, and a sample's up to its event's name.
     #[inline(always)]
     pub(super) fn print_start(&self, slice: &Slice, item: &Item, starts: &mut Starts, out: &mut Vec<u8>) {
-        let (fields, time) = (self.events[item.event.index()].fields, item.time);
-        // Records that the recorder made up have no time.
-        let shown = match self.style.time_base {
-            TimeBase::Clock => time,
-            _ if time == 0 => 0,
-            TimeBase::First => time.saturating_sub(starts.base.unwrap_or(time)),
-            TimeBase::Previous => time.saturating_sub(starts.base.replace(time).unwrap_or(time)),
+        let time = match self.style.time_base {
+            TimeBase::Clock => item.time,
+            // Records that the recorder made up have no time.
+            _ if item.time == 0 => 0,
+            TimeBase::First => item.time.saturating_sub(starts.base.unwrap_or(item.time)),
+            TimeBase::Previous => item.time.saturating_sub(starts.base.replace(item.time).unwrap_or(item.time)),
         };
-        let (known, text) = &mut starts.recent[(item.thread.tid as usize ^ (item.event.index() * 5)) % REMEMBERED];
-        if *known == Some((item.source(), shown / SECOND)) {
-            out.extend_from_within(text.clone());
-        } else {
-            let from = out.len();
-            self.print_up_to_fraction(slice, item, shown / SECOND, out);
-            let repeats = item.is_sample && !fields.intersects(Fields::MISC | Fields::TOD);
-            (*known, *text) = (repeats.then_some((item.source(), shown / SECOND)), from..out.len());
+        let slot = &mut starts.recent[(item.thread.tid as usize ^ (item.event.index() * 5)) % REMEMBERED];
+        let fits = |known: &&Template| known.key == (item.source(), time / SECOND) && item.period < WIDE_PERIOD;
+        let Some(template) = slot.as_ref().filter(fits) else {
+            *slot = self.print_new_start(slice, item, time, out);
+            return;
+        };
+        let start = out.len();
+        write_start(&template.text, template.length, out);
+        let line = &mut out[start..];
+        match template.time_end {
+            Some(end) if self.style.nanoseconds => {
+                line[end - 9] = b'0' + (time % SECOND / 100_000_000) as u8;
+                line[end - 8..end].copy_from_slice(&eight_digits(time));
+            }
+            Some(end) => line[end - 6..end].copy_from_slice(&eight_digits(time / 1000)[2..]),
+            None => {}
         }
-        if fields.contains(Fields::TIME) {
-            self.print_fraction(shown, out).text(": ");
+        if let Some(end) = template.period_end.filter(|_| item.period != template.period) {
+            let (from, to) = (out.len(), start + end - PERIOD_WIDTH);
+            out.number(item.period, PERIOD_WIDTH, b' ').copy_within(from..from + PERIOD_WIDTH, to);
+            out.truncate(from);
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn print_new_start(&self, slice: &Slice, item: &Item, time: u64, out: &mut Vec<u8>) -> Option<Template> {
+        let (event, start) = (&self.events[item.event.index()], out.len());
+        let has = |field| event.fields.intersects(field);
+        let (mut time_end, mut period_end) = (None, None);
+        self.print_up_to_fraction(slice, item, time / SECOND, out);
+        if has(Fields::TIME) {
+            time_end = Some(self.print_fraction(time, out).len() - start);
+            out.text(": ");
+        }
+        if !item.is_sample {
+            return None;
+        }
+        if has(Fields::PERIOD) {
+            period_end = Some(out.number(item.period, PERIOD_WIDTH, b' ').len() - start);
+            out.text(" ");
+        }
+        if has(Fields::EVENT) {
+            out.extend_from_slice(&event.label);
+        }
+        let (mut text, length) = ([0; LONGEST_TEMPLATE], out.len() - start);
+        text.get_mut(..length)?.copy_from_slice(&out[start..]);
+        let template =
+            Template { key: (item.source(), time / SECOND), period: item.period, text, length, time_end, period_end };
+        (!has(Fields::MISC | Fields::TOD) && item.period < WIDE_PERIOD).then_some(template)
+    }
+
     fn print_fraction<'o>(&self, time: u64, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
         match self.style.nanoseconds {
             true => out.number(time % SECOND, 9, b'0'),
