@@ -52,6 +52,7 @@ impl Command for Report {
             .include(TableOptions::mode_options(), |s| &mut s.table)
             .include(FilterOptions::options(), |s| &mut s.filter)
             .include(FilterOptions::symbol_options(), |s| &mut s.filter)
+            .include(FilterOptions::wall_option(), |s| &mut s.filter)
             .switch("--group", "show events side by side; recorded groups are by default", |s, on| s.grouped = Some(on))
             .config("report.group")
             .include(SymbolOptions::options(), |s| &mut s.symbols)
@@ -169,8 +170,9 @@ impl Report {
     }
 
     fn print_tables(&self, recording: Recording, header: Option<String>, context: &Context) -> Result<ExitCode> {
+        let selection = self.filter.selection(recording.header())?;
         let (query, style) =
-            self.table.query(recording.header(), &self.filter.filter, self.symbols.inline, &context.config)?;
+            self.table.query(&selection.view(recording.reader.header()), &self.filter.filter, self.symbols.inline, &context.config)?;
         let (color, time_slices) = (context.terminal.color(self.color), self.filter.time_text.clone());
         let style = Style { quiet: self.quiet, color, time_slices, ..style };
         let (mut needs, detail) = query.demands();
@@ -180,7 +182,7 @@ impl Report {
         let (name, progress) = (recording.name.clone(), recording.progress(context));
         let advance = |bytes| progress.advance(bytes);
         let mut session = recording.into_session(self.symbols.locator(context, self.input.force), detail);
-        session.selection = self.filter.selection(session.header())?;
+        session.selection = selection;
         (session.max_stack, session.progress) = (self.symbols.max_stack, &advance);
         let profile = session.fold(needs)?;
         let names = profile.resolve(detail);

@@ -68,6 +68,7 @@ pub mod kind {
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
+    pub const CONTEXT_SWITCHES: u64 = 3;
     pub const DUMMY: u64 = 9;
     /// All, minor and major.
     pub const PAGE_FAULTS: [u64; 3] = [2, 5, 6];

@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use crate::attr::{Attr, AttrFlags, SampleType, kind};
+use crate::attr::{Attr, AttrFlags, SampleType, kind, software};
 use crate::features::{self, Feature, Features};
 use crate::record::{misc, write_record};
 use crate::sample::{Head, Layout, Sample};
@@ -36,6 +36,14 @@ pub struct Event {
 }
 
 impl Event {
+    /// The name of the event whose samples are the times that threads were off their CPUs.
+    pub const WAITS: &str = "offcpu-time";
+
+    /// Whether its periods are the nanoseconds of waits. perf's event of that name is made by BPF, in other layouts.
+    pub fn is_waits(&self) -> bool {
+        self.name == Self::WAITS && (self.attr.kind, self.attr.config) == (kind::SOFTWARE, software::CONTEXT_SWITCHES)
+    }
+
     /// What it counts and what its samples hold.
     pub fn attr(&self) -> &Attr {
         &self.attr
@@ -164,6 +172,11 @@ impl Header {
     pub fn set_attr(&mut self, event: EventId, attr: Attr) {
         let event = &mut self.events[event.index()];
         (event.attr, event.layout) = (attr, Layout::new(attr.sample_type));
+    }
+
+    /// Changes an event's name.
+    pub fn rename(&mut self, event: EventId, name: &str) {
+        self.events[event.index()].name = name.into();
     }
 
     /// Whether every record of the kernel carries a time. If not, they can only be taken in the file's order.

@@ -52,6 +52,8 @@ pub mod misc {
     pub const SWITCH_OUT: u16 = 1 << 13;
     /// The thread that leaves the CPU could have run on.
     pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+    /// The same in the sample of a wait. Other readers take it for [`EXACT_IP`], which holds too.
+    pub const WAIT_PREEMPTED: u16 = SWITCH_OUT_PREEMPT;
     /// The sampled address is that of the instruction which caused the event.
     pub const EXACT_IP: u16 = 1 << 14;
     /// A mapping names its file by build id, in place of device and inode.

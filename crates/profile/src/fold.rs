@@ -98,7 +98,7 @@ impl Folder<'_> {
         let mut threads = Threads::new(timeline);
         let shares_surroundings =
             self.selection.times.is_empty() && needs.attributes.iter().all(|&kept| kept == Attribute::Cpu);
-        let is_plain = needs.unit == Unit::Samples && !needs.branch_history;
+        let is_plain = needs.unit == Unit::Samples && !needs.branch_history && self.selection.wall.is_none();
         let mut records = block.records();
         while let Some((offset, record)) = records.next() {
             let Some(sample) = block.sample(record).filter(|sample| self.selection.admits(sample)) else { continue };
@@ -144,7 +144,7 @@ impl Folder<'_> {
         Ok(Some(self.translate(scene, event, observer, tally)))
     }
 
-    /// Counts a sample by its weight, by its branches, or with their history.
+    /// Counts a sample by its weight, by its branches, with their history, or on the wall's clock.
     #[inline(never)]
     fn count_specially(
         &self,
@@ -163,6 +163,8 @@ impl Folder<'_> {
             }
             return Ok(());
         }
+        let wall = self.selection.wall;
+        let scene = Scene { sampled: wall.map_or(scene.sampled, |wall| wall.sampled(sample)), ..scene };
         self.describe(scene, Branch::default(), tally)?;
         if self.needs.branch_history {
             // Some kernels report the slots that the CPU has not filled yet.
@@ -174,8 +176,10 @@ impl Folder<'_> {
         }
         if self.needs.stacks {
             observer.read_stack(sample, view, &mut tally.words)?;
+            wall.inspect(|wall| wall.mark_stack(sample, &mut tally.words, tally.stack_start));
         }
-        for (event, period) in periods {
+        let share = |period| wall.map_or(Some(period), |wall| wall.share(sample, period, &self.selection.times));
+        for (event, period) in periods.filter_map(share) {
             let period = if self.needs.unit == Unit::Weights { weight(sample)?.access.max(1) } else { period };
             self.count(scene, event, period, observer, tally);
         }
@@ -301,7 +305,7 @@ pub(crate) struct Folding {
 impl Folding {
     pub fn new(session: Session, needs: Needs) -> (Self, Reader) {
         let Session { reader, timeline, locations, selection, max_stack, .. } = session;
-        let header = reader.header().clone();
+        let header = selection.view(reader.header());
         let folding = Self {
             line_size: line_size(&header),
             trace_texts: TraceTexts::new(&header, &needs),
@@ -329,7 +333,7 @@ impl Folding {
         if self.needs.thread_counts {
             self.thread_counts.read(&batch)?;
         }
-        self.header = batch.header;
+        self.header = self.selection.view(&batch.header);
         let ready =
             self.backlog.advance(batch.blocks.into_iter().filter(|block| block.sample_count() > 0), batch.settled);
         let Self { timeline, locations, parallelism, selection, needs, trace_texts, workers, .. } = &*self;

@@ -42,6 +42,7 @@ mod tasks;
 mod thread_counts;
 mod timeline;
 mod trace_texts;
+mod wall;
 
 pub use attribute::{Attribute, Needs, Unit};
 pub use data_types::{DataTypeId, DataTypes, KnownType, TargetId, Touch};
@@ -61,3 +62,4 @@ pub use tasks::{Region, Task, Tasks};
 pub use thread_counts::ThreadCounts;
 pub use timeline::{CommId, Thread, ThreadNames, Timeline};
 pub use trace_texts::TracePart;
+pub use wall::Wall;

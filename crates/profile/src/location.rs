@@ -11,6 +11,7 @@ use perfx_data::CpuMode;
 
 use crate::FileId;
 use crate::parallel::lock;
+use crate::stack::Mark;
 
 /// The number of a [`Location`]. Its value differs from run to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -37,8 +38,8 @@ pub enum Role {
     Caller,
     /// Data that was touched.
     Data,
-    /// Nothing: see [`LocationId::TRUNCATED`].
-    Truncated,
+    /// No address, but a remark in a stack, such as [`LocationId::TRUNCATED`].
+    Mark,
 }
 
 /// A place in a file.
@@ -112,8 +113,10 @@ pub(crate) struct Locations(Mutex<(LocationIds, Vec<Location>)>);
 impl Default for Locations {
     fn default() -> Self {
         let locations = Self(Mutex::default());
-        let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(0), CpuMode::User);
-        locations.intern(Location { file, offset, role: Role::Truncated, mode, jit_function: None, address: 0 });
+        for mark in Mark::ALL {
+            let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(mark as u64), CpuMode::User);
+            locations.intern(Location { file, offset, role: Role::Mark, mode, jit_function: None, address: 0 });
+        }
         locations
     }
 }

@@ -150,8 +150,8 @@ impl Observer<'_> {
     /// The location of an address that a thread used at a moment.
     #[inline(always)]
     pub fn locate(&mut self, view: &View, moment: Moment, frame: RawFrame) -> LocationId {
-        if frame.role == Role::Truncated {
-            return LocationId::TRUNCATED;
+        if frame.role == Role::Mark {
+            return LocationId(frame.address as u32);
         }
         let location = self.find(view, moment, frame);
         self.number(location)

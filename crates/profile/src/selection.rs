@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use perfx_data::Sample;
 
+use crate::Wall;
+
 /// Conditions that a sample must meet to be counted. The others are not even part of a total.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -11,13 +13,16 @@ pub struct Selection {
     pub cpus: Vec<RangeInclusive<u32>>,
     /// The times, in nanoseconds; all if empty.
     pub times: Vec<RangeInclusive<u64>>,
+    /// Only running and waiting time, as one event.
+    pub wall: Option<Wall>,
 }
 
 impl Selection {
     /// Whether a sample meets them.
     #[inline]
     pub fn admits(&self, sample: &Sample) -> bool {
-        self.admits_cpu(sample.cpu()) && is_among(&self.times, sample.time())
+        // A wait may lie partly within the times, which `Wall::share` sees to.
+        self.admits_cpu(sample.cpu()) && (is_among(&self.times, sample.time()) || self.wall.is_some())
     }
 
     #[inline]

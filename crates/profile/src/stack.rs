@@ -10,7 +10,37 @@ use perfx_data::{Attr, CpuMode};
 use crate::Role;
 
 /// A marker of our own, which ends a stack that was cut short. No kernel writes it.
-pub const CUT: u64 = context::LOWEST;
+pub const CUT: u64 = Mark::Truncated.word();
+const LAST_MARK: u64 = Mark::Runnable.word();
+
+/// A frame that is no code. Its number is that of its location, and its offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Ends a stack that was cut short.
+    Truncated,
+    /// Starts the stack of a thread that gave its CPU up.
+    Sleeping,
+    /// Starts the stack of a thread that had its CPU taken away.
+    Runnable,
+}
+
+impl Mark {
+    pub const ALL: [Self; 3] = [Self::Truncated, Self::Sleeping, Self::Runnable];
+
+    /// The name of the mark with a number.
+    pub fn name(number: u64) -> &'static str {
+        ["[truncated]", "[sleeping]", "[waiting for a CPU]"].get(number as usize).unwrap_or(&"")
+    }
+
+    /// Its marker among the words of a stack.
+    pub const fn word(self) -> u64 {
+        context::LOWEST + self as u64
+    }
+
+    pub fn frame(self) -> RawFrame {
+        RawFrame::new(self as u64, CpuMode::User, Role::Mark)
+    }
+}
 
 /// How many addresses the kernel records where an event states no limit.
 const KERNEL_LIMIT: usize = 127;
@@ -58,7 +88,7 @@ pub fn frames(words: &[u64]) -> impl Iterator<Item = RawFrame> {
     std::iter::from_fn(move || {
         loop {
             match *words.next()? {
-                CUT => return Some(RawFrame::new(0, CpuMode::User, Role::Truncated)),
+                mark @ CUT..=LAST_MARK => return Some(RawFrame::new(mark - CUT, CpuMode::User, Role::Mark)),
                 // What follows names another record, and is no address.
                 context::USER_DEFERRED => drop(words.next()),
                 marker if is_marker(marker) => {
@@ -82,10 +112,10 @@ mod tests {
     fn only_return_addresses_are_callers() {
         let words = [context::KERNEL, 1, 2, context::USER, 3, 4, context::USER, 5, CUT];
         let roles = Vec::from_iter(frames(&words).map(|frame| (frame.address, frame.role)));
-        use Role::*;
+        use Role::{Caller, Instruction};
         assert_eq!(
             roles,
-            [(1, Instruction), (2, Caller), (3, Instruction), (4, Caller), (5, Instruction), (0, Truncated)]
+            [(1, Instruction), (2, Caller), (3, Instruction), (4, Caller), (5, Instruction), (0, Role::Mark)]
         );
     }
 

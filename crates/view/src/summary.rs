@@ -2,7 +2,7 @@
 
 use perfx_data::EventId;
 use perfx_profile::query::{CallTree, ChainOrder, Column, Histogram, Measure, Query, Scope, Table, Threshold};
-use perfx_profile::{Frame, FunctionId};
+use perfx_profile::{Frame, FunctionId, Wall};
 
 use crate::report::frame_label;
 use crate::text::{Text, escape, heat_color, percent, shorten};
@@ -45,6 +45,7 @@ pub fn summary(scope: &Scope, event: EventId, screen: Screen) -> Vec<u8> {
     let (total, event) = (histogram.totals()[0], scope.profile.header.event(event));
     let mut out = Vec::new();
     match event.attr().is_clock() {
+        true if event.name == Wall::NAME => out.format(format_args!("\n{:.3} s of running and waiting", total.period as f64 / 1e9)),
         true => out.format(format_args!("\n{:.3} s of CPU time", total.period as f64 / 1e9)),
         false => out.format(format_args!("\n{} events", total.period)),
     };

@@ -86,6 +86,7 @@ impl<'a> Browsing<'a> {
         let (layout, written, size) =
             (recording.reader.file_layout(), recording.written, recording.reader.stored_size());
         let (selection, max_stack) = (self.filter.selection(&header)?, self.symbols.max_stack);
+        let header = selection.view(&header);
         let (locator, mut first) = (self.symbols.locator(self.context, input.force), Some(recording));
         // Asking for lines makes the kernel's own file worth looking for, which has its code too.
         let detail = Detail { lines: is_for_code, ..self.detail() };

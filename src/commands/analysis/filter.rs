@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Header, SampleType};
-use perfx_profile::Selection;
+use perfx_profile::{Selection, Wall};
 use perfx_profile::query::Filter;
 
 use super::times::Times;
@@ -64,6 +64,8 @@ pub struct FilterOptions {
     /// Those as the user wrote them.
     pub time_text: Option<String>,
     pub filter: Filter,
+    /// Whether running and waiting time are added up.
+    pub wall: bool,
 }
 
 impl FilterOptions {
@@ -93,11 +95,16 @@ impl FilterOptions {
             .switch("-U, --hide-unresolved", "only code that has a symbol", |s, on| s.filter.named_only = on)
     }
 
+    /// The option that puts a profile on the wall's clock.
+    pub fn wall_option() -> Options<Self> {
+        Options::<Self>::new().switch("--wall", "add up running and waiting time; needs `record --off-cpu`", |s, on| s.wall = on)
+    }
+
     /// Whether any sample may be left out.
     pub fn is_set(&self) -> bool {
         let Filter { comms, pids, tids, .. } = &self.filter;
         let lengths = [comms.len(), pids.len(), tids.len(), self.times.len(), self.selection.cpus.len()];
-        self.filter.needs_frames() || lengths.iter().any(|&length| length > 0)
+        self.wall || self.filter.needs_frames() || lengths.iter().any(|&length| length > 0)
     }
 
     fn set_times(&mut self, text: String) -> Result<()> {
@@ -127,6 +134,7 @@ impl FilterOptions {
             bail!("-C needs the CPU of each sample, which this recording lacks; record with --sample-cpu");
         }
         let times = times.map_or(Ok(Vec::new()), |times| times.ranges(header))?;
-        Ok(Selection { times, ..self.selection.clone() })
+        let wall = self.wall.then(|| Wall::of(header)).transpose().map_err(anyhow::Error::msg)?;
+        Ok(Selection { times, wall, ..self.selection.clone() })
     }
 }

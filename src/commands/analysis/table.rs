@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Attr, CpuMode, Header};
-use perfx_profile::Unit;
+use perfx_profile::{Unit, Wall};
 use perfx_profile::query::{
     ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table, TraceKeys,
 };
@@ -208,7 +208,7 @@ impl TableOptions {
         let default_order = if children && !self.modes.history { ChainOrder::Caller } else { ChainOrder::Callee };
         let order = graph.order.unwrap_or(default_order);
         let table = self.table(
-            children,
+            (children, Wall::is_shown_by(header)),
             Columns::parse(self.default_keys(unit, traces), |name| columns_named(name, traces))?.columns,
         );
         let query = Query {
@@ -267,13 +267,15 @@ impl TableOptions {
         Ok(Some(Parent { pattern, outermost: order == ChainOrder::Caller, required }))
     }
 
-    fn table(&self, children: bool, default_keys: Vec<Column>) -> Table {
+    fn table(&self, (children, seconds): (bool, bool), default_keys: Vec<Column>) -> Table {
         let latency = self.modes.latency;
         let measures = [
             (latency, Measure::LatencyChildren),
             (true, Measure::Children),
             (latency, Measure::Latency),
             (true, Measure::Overhead),
+            (seconds, Measure::ChildrenSeconds),
+            (seconds, Measure::Seconds),
             (self.shows_modes, Measure::Mode(CpuMode::Kernel)),
             (self.shows_modes, Measure::Mode(CpuMode::User)),
             (self.shows_samples, Measure::Samples),

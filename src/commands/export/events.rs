@@ -35,7 +35,7 @@ impl EventChoice {
     pub fn quantity(&self) -> Option<Quantity> {
         let event = self.first.as_ref().map(|(header, event)| header.event(*event))?;
         let name = if on_any_core(event) == event.name { &event.name } else { bare_name(event) };
-        Some(Quantity { event: name.into(), is_time: event.attr().is_clock() })
+        Some(Quantity { event: name.into(), is_time: event.attr().is_clock() || event.is_waits() })
     }
 
     /// The events to take from a recording: one, and the same on other kinds of core. A summary says which have samples.

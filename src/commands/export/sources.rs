@@ -8,7 +8,7 @@ use perfx_binary::Locator;
 use perfx_data::{EventId, Header, Summary};
 use perfx_profile::query::{Picker, Regex, Sieve};
 use perfx_profile::stream::{Slice, Wants};
-use perfx_profile::{Detail, Files, Gaps, Names, Needs, Profile, Session};
+use perfx_profile::{Detail, Files, Gaps, Names, Needs, Profile, Selection, Session};
 use perfx_view::export::Quantity;
 
 use super::events::EventChoice;
@@ -42,6 +42,7 @@ impl SourceOptions {
             .value("--ignore=REGEX", "only stacks without one", |s, pattern| s.ignore = Some(pattern))
             .include(FilterOptions::options(), |s| &mut s.filter)
             .include(FilterOptions::symbol_options(), |s| &mut s.filter)
+            .include(FilterOptions::wall_option(), |s| &mut s.filter)
             .include(SymbolOptions::options(), |s| &mut s.symbols)
             .include(SymbolOptions::stack_options().without("--full-source-path"), |s| &mut s.symbols)
             .switch("-q, --quiet", "leave out the notes and warnings", |s, on| s.quiet = on)
@@ -117,6 +118,11 @@ impl<'a> Sources<'a> {
         self.sieve.detail(Detail { lines, inlines: inline, mangled: !demangle, ..Detail::default() })
     }
 
+    fn selection(&self, index: usize, recording: &Recording) -> Result<Selection> {
+        let selection = self.options.filter.selection_among(recording.header(), index, self.inputs.len());
+        selection.with_context(|| recording.name.display().to_string())
+    }
+
     /// Runs `read` on a session of the input with this index, under a measure of its progress.
     fn with_session<T>(
         &self,
@@ -124,8 +130,7 @@ impl<'a> Sources<'a> {
         detail: Detail,
         read: impl FnOnce(Session) -> Result<T>,
     ) -> Result<T> {
-        let selection = self.options.filter.selection_among(recording.header(), index, self.inputs.len());
-        let selection = selection.with_context(|| recording.name.display().to_string())?;
+        let selection = self.selection(index, &recording)?;
         let progress = recording.progress(self.context);
         let advance = |bytes| progress.advance(bytes);
         let mut session = recording.into_session(self.locator.clone(), detail);
@@ -138,7 +143,8 @@ impl<'a> Sources<'a> {
     pub fn fold(&mut self, index: usize, recording: Recording, threads: bool, lines: bool) -> Result<Folded> {
         let (name, detail, needs) = (recording.name.clone(), self.detail(lines), self.sieve.needs());
         // A wrong name is known before the wait, but which events have samples only after it.
-        self.options.events.clone().choose(&name, recording.header(), None)?;
+        let header = self.selection(index, &recording)?.view(recording.reader.header());
+        self.options.events.clone().choose(&name, &header, None)?;
         let (profile, names) = self.with_session((index, recording), detail, |session| {
             let profile = session.fold(Needs { threads: threads || needs.threads, ..needs })?;
             let names = profile.resolve(detail);
@@ -156,8 +162,9 @@ impl<'a> Sources<'a> {
         Needed { lines, every_event }: Needed,
         mut consume: impl FnMut(&Slice, &Picker) -> std::io::Result<()>,
     ) -> Result<()> {
+        let header = self.selection(index, &recording)?.view(recording.reader.header());
         let (name, choice) = (recording.name.clone(), &mut self.options.events);
-        let events = (!every_event || choice.is_set()).then(|| choice.choose(&name, recording.header(), None));
+        let events = (!every_event || choice.is_set()).then(|| choice.choose(&name, &header, None));
         let events = events.transpose()?;
         let (mut picker, mut gaps) = (Picker::new(&self.sieve, events.clone()), Gaps::default());
         let wants = Wants { locations: true, stacks: true, ..Wants::default() };

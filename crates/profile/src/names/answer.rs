@@ -9,6 +9,7 @@ use perfx_data::CpuMode;
 use rayon::prelude::*;
 
 use super::{Detail, Function, FunctionKind};
+use crate::stack::Mark;
 use crate::{CodeFile, FileKind, Location, Role};
 
 /// Where signal handlers return to. The kernel puts the address on the stack, so no call comes before it.
@@ -119,7 +120,7 @@ impl Answers {
     fn add_without_file(&mut self, file: &CodeFile, location: &Location) {
         self.add_single(location, None, |answers, address| {
             let (kind, name, start, size) = match (location.role, file.kind()) {
-                (Role::Truncated, _) => (FunctionKind::Truncated, "[truncated]", 0, 0),
+                (Role::Mark, _) => (FunctionKind::Mark, Mark::name(address), address, 0),
                 (_, FileKind::KernelSymbol(start, size)) => (FunctionKind::Symbol, file.name(), start, size.into()),
                 _ => return answers.lone_address(location, address),
             };

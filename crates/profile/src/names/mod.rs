@@ -52,8 +52,8 @@ pub enum FunctionKind {
     Inlined,
     /// Not at all: this is one address.
     Address,
-    /// It is the mark that ends a cut stack.
-    Truncated,
+    /// It is no code, but the mark that ends a cut stack or starts that of a wait.
+    Mark,
 }
 
 /// What a row or a frame is named after.
@@ -252,7 +252,7 @@ impl Names {
                 line: line.map(|Line { file, line }| SourceLine { file: source_files[file], line }),
             }));
             let physical = self.function(self.frames[self.frames.len() - 1].function);
-            self.named[id.index()] = physical.kind == FunctionKind::Symbol || location.role == Role::Truncated;
+            self.named[id.index()] = physical.kind == FunctionKind::Symbol || location.role == Role::Mark;
             self.places[id.index()] = Place {
                 location,
                 elf_address: answer.elf_address,

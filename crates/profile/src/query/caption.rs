@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use perfx_data::CpuMode;
 
+use crate::stack::Mark;
 use crate::{CodeFile, FileKind, Files, Function, FunctionKind};
 
 /// What a frame is.
@@ -34,6 +35,7 @@ impl Category {
     pub fn of(function: &Function, files: &Files) -> Self {
         match (function.kind, function.mode) {
             (FunctionKind::Inlined, _) => Self::Inlined,
+            (FunctionKind::Mark, _) if function.start != Mark::Truncated as u64 => Self::Waiting,
             (_, CpuMode::Kernel | CpuMode::GuestKernel) => Self::Kernel,
             _ => Self::of_file(&files[function.file]),
         }
@@ -77,7 +79,7 @@ impl Caption {
     pub fn of(function: &Function, files: &Files) -> Self {
         let category = Category::of(function, files);
         // Generated code has a file for each process or function, which must not keep equal functions apart.
-        let is_bare = category == Category::Jit || function.kind == FunctionKind::Truncated;
+        let is_bare = category == Category::Jit || function.kind == FunctionKind::Mark;
         let file = if is_bare { "" } else { files[function.file].name() };
         Self { name: Self::name_of(function, files), file: file.into(), category }
     }

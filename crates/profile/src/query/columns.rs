@@ -77,6 +77,10 @@ pub enum Measure {
     Latency,
     /// That share with all that it calls.
     LatencyChildren,
+    /// Its own time, where periods are nanoseconds.
+    Seconds,
+    /// That time with all that it calls.
+    ChildrenSeconds,
     /// How many samples it has.
     Samples,
     /// How many events those stand for.
@@ -100,6 +104,8 @@ pub enum Reading {
     Count(u64),
     /// A mean.
     Average(f64),
+    /// A time.
+    Seconds(f64),
 }
 
 /// What [`Measure::of`] multiplies a quotient by.
@@ -107,7 +113,7 @@ const QUOTIENT_SCALE: u64 = 1_000_000;
 
 impl Measure {
     /// Each with its name for `--sort` and `--fields`, and its title.
-    const ALL: [(Self, &str, &str); 16] = [
+    const ALL: [(Self, &str, &str); 18] = [
         (Self::Overhead, "overhead", "Overhead"),
         (Self::Mode(CpuMode::Kernel), "overhead_sys", "sys"),
         (Self::Mode(CpuMode::User), "overhead_us", "usr"),
@@ -121,6 +127,8 @@ impl Measure {
         (Self::Weight(0), "weight1", "Weight1"),
         (Self::Weight(1), "weight2", "Weight2"),
         (Self::Weight(2), "weight3", "Weight3"),
+        (Self::Seconds, "wall", "Self(s)"),
+        (Self::ChildrenSeconds, "wall_children", "Total(s)"),
         (Self::Predicted, "callchain_branch_predicted", "Predicted"),
         (Self::Aborts, "callchain_branch_abort", "Abort"),
         (Self::Cycles, "callchain_branch_cycles", "Cycles"),
@@ -139,7 +147,7 @@ impl Measure {
 
     /// Whether it counts what a row calls too.
     pub fn is_inclusive(self) -> bool {
-        matches!(self, Self::Children | Self::LatencyChildren)
+        matches!(self, Self::Children | Self::LatencyChildren | Self::ChildrenSeconds)
     }
 
     /// What orders rows by it.
@@ -147,8 +155,8 @@ impl Measure {
         let Sums { latency, weights, branches } = &stat.sums;
         let quotient = |sum: u64, count: u64| (sum as f64 * QUOTIENT_SCALE as f64 / count.max(1) as f64).round() as u64;
         match self {
-            Self::Overhead | Self::Period => stat.own.period,
-            Self::Children => stat.inclusive.period,
+            Self::Overhead | Self::Period | Self::Seconds => stat.own.period,
+            Self::Children | Self::ChildrenSeconds => stat.inclusive.period,
             Self::Mode(mode) => stat.by_mode[mode as usize],
             Self::Latency => stat.own_latency,
             Self::LatencyChildren => *latency,
@@ -168,6 +176,7 @@ impl Measure {
         match self {
             Self::Overhead | Self::Children | Self::Mode(_) => share(period),
             Self::Latency | Self::LatencyChildren => share(latency),
+            Self::Seconds | Self::ChildrenSeconds => Reading::Seconds(value as f64 / 1e9),
             Self::Predicted => share(QUOTIENT_SCALE),
             Self::Samples | Self::Period | Self::Aborts => Reading::Count(value),
             Self::Weight(_) | Self::Cycles => Reading::Average(value as f64 / QUOTIENT_SCALE as f64),
@@ -181,6 +190,7 @@ impl Measure {
             Self::Weight(index) => needs.add(WEIGHTS[usize::from(index)]),
             Self::Predicted | Self::Aborts | Self::Cycles => needs.branch_history = true,
             Self::Overhead | Self::Children | Self::Mode(_) | Self::Samples | Self::Period => return false,
+            Self::Seconds | Self::ChildrenSeconds => return false,
         }
         true
     }

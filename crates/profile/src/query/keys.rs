@@ -276,7 +276,7 @@ pub(super) fn line_text(scope: &Scope, value: u64) -> String {
     let (location, names) = (LocationId(low), scope.names);
     let function = names.function(names.own_frame(location).function);
     match function.kind {
-        FunctionKind::Truncated => function.name.to_string(),
+        FunctionKind::Mark => function.name.to_string(),
         FunctionKind::Address => format!("{}[{:x}]", scope.profile.files[function.file].name(), function.start),
         _ => format!("{}+{}", function.name, names.symbol_offset(location)),
     }
@@ -311,7 +311,7 @@ pub(super) fn offset(scope: &Scope, frame: Frame) -> u64 {
 pub(super) fn offset_text(scope: &Scope, value: u64) -> String {
     let (function, offset) = halves(value);
     match scope.names.function(FunctionId(function)).kind {
-        FunctionKind::Address | FunctionKind::Truncated => function_text(scope, function.into()),
+        FunctionKind::Address | FunctionKind::Mark => function_text(scope, function.into()),
         _ => format!("{}+{offset:#x}", function_text(scope, function.into())),
     }
 }

@@ -10,7 +10,7 @@ use super::{Chunk, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::timeline::View;
-use crate::{Location, LocationId, Selection, Thread, Timeline, stack};
+use crate::{Location, LocationId, Selection, Thread, Timeline, Wall, stack};
 
 const NONE: u32 = u32::MAX;
 /// Sampled instructions are given their numbers this many at a time; see [`Observer::number`].
@@ -155,9 +155,10 @@ impl Digester<'_> {
         let mut records = block.records();
         while let Some((offset, record)) = records.next() {
             let added = match block.sample(record) {
-                Some(sample) if self.selection.admits(&sample) => {
-                    task.add_sample(offset, &sample, &mut threads, &mut records)
-                }
+                Some(sample) if self.selection.admits(&sample) => match self.selection.wall {
+                    None => task.add_sample(offset, &sample, &mut threads, &mut records),
+                    Some(wall) => task.add_wall_time(wall, offset, &sample, &mut threads),
+                },
                 None if self.wants.includes(&record) => task.add_other(offset, record),
                 _ => continue,
             };
@@ -224,6 +225,18 @@ impl<'a> Task<'a> {
     }
 
     #[inline(never)]
+    fn add_wall_time(&mut self, wall: Wall, offset: u32, sample: &Sample, threads: &mut Threads<'a>) -> Result<(), Malformed> {
+        let share = |period| wall.share(sample, period, &self.digester.selection.times);
+        let Some((event, period)) = self.block.periods(offset, sample).find_map(share) else { return Ok(()) };
+        let (moment, sampled) = (self.block.moment(offset, sample.time()), wall.sampled(sample));
+        let view = threads.view(sample.pid_tid(), moment);
+        let (extras, location) = (self.add_extras(sample, view, moment)?, self.observer.locate(view, moment, sampled));
+        let source = self.source(&view.thread, sample.cpu().unwrap_or(0), event, true);
+        self.tables.entries.push(Entry { moment, ip: sampled.address, period, offset, source, extras, location });
+        Ok(())
+    }
+
+    #[inline(never)]
     fn number_locations(&mut self) {
         for (location, entry) in self.unnumbered.drain(..) {
             self.tables.entries[entry].location = self.observer.number(location);
@@ -250,6 +263,7 @@ impl<'a> Task<'a> {
         self.words.clear();
         if wants.stacks {
             self.observer.read_stack(sample, view, self.words)?;
+            self.digester.selection.wall.inspect(|wall| wall.mark_stack(sample, self.words, 0));
         }
         let mut extras = self.add_stack(view, moment);
         extras.data = sample.addr().filter(|_| wants.data).map(|data| self.observer.locate_data(view, moment, data));

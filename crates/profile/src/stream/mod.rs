@@ -240,7 +240,7 @@ impl Session<'_> {
         let summary = reader.for_each_batch(|mut batch| {
             timeline.advance(&mut batch, backlog.horizon())?;
             progress(batch.stored_size());
-            header = batch.header;
+            header = selection.view(&batch.header);
             let (timeline, locations, selection) = (&timeline, &locations, &selection);
             let digester = Digester { timeline, locations, selection, wants, max_stack };
             let digest = |block| workers.with(|worker| digester.digest(block, spare_tables.take(), worker));

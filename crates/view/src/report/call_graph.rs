@@ -73,7 +73,7 @@ pub fn frame_label<'a>(scope: &Scope<'a>, key: ChainKey, frame: Frame) -> Cow<'a
     let function = scope.names.function(frame.function);
     let name = escape(&function.name);
     let mark = match function.kind {
-        FunctionKind::Truncated => return name,
+        FunctionKind::Mark => return name,
         FunctionKind::Address if function.start == 0 => return "0".into(),
         FunctionKind::Address => return format!("{:#x}", function.start).into(),
         FunctionKind::Inlined => " (inlined)",

@@ -14,7 +14,7 @@ pub use call_graph::{GraphKind, GraphStyle, GraphValue, branch_note, frame_label
 use perfx_data::{EventId, Group, Header};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Column, Hierarchy, Histogram, Level, Measure, Node, Query, Reading, Scope};
-use perfx_profile::{Cost, Unit};
+use perfx_profile::{Cost, Unit, Wall};
 pub use stats::stats;
 use table::Layout;
 pub use tasks::tasks;
@@ -125,6 +125,8 @@ fn preamble(scope: &Scope, query: &Query, histogram: &Histogram, style: &Style) 
     if profile.needs.unit == Unit::Weights {
         let keys = Vec::from_iter(query.table.keys().map(|key| key.name)).join(",");
         text += &format!("# Total weight : {}\n# Sort order   : {keys}\n#\n", all.period);
+    } else if Wall::is_shown_by(&profile.header) {
+        text += &format!("# Running and waiting, summed over threads: {:.3} s\n#\n", all.period as f64 / 1e9);
     } else {
         text += &format!("# Event count (approx.): {}\n#\n", all.period);
     }

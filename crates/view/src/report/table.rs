@@ -75,7 +75,9 @@ impl<'a> Layout<'a> {
             let (content, header, width) = match *column {
                 Column::Measure(measure) => {
                     let each =
-                        if matches!(measure, Measure::Samples | Measure::Period) { COUNT_WIDTH } else { SHARE_WIDTH };
+                        match measure {
+ Measure::Samples | Measure::Period | Measure::Seconds | Measure::ChildrenSeconds => COUNT_WIDTH,
+ _ => SHARE_WIDTH, };
                     (Content::Measure(measure), measure.header(shows_children), each * histogram.events().len())
                 }
                 Column::Key(key) => {
@@ -184,6 +186,7 @@ impl<'a> Layout<'a> {
                     out.text(color).text(" ").hundredths(share, digits.saturating_sub(1)).text("%").text(reset)
                 }
                 Reading::Count(count) => out.text(" ").number(count, digits, b' '),
+                Reading::Seconds(time) => out.format(format_args!(" {time:digits$.3}")),
                 Reading::Average(mean) => out.format(format_args!(" {mean:digits$.1}")),
             };
         }

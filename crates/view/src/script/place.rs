@@ -87,7 +87,7 @@ fn describe_branch_end(frame: Frame, style: PlaceStyle, names: &Names, files: &F
 fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: &mut Vec<u8>) {
     let has = |field| style.fields.intersects(field);
     let (function, place) = (names.function(frame.function), names.place(frame.location));
-    let is_in_function = |kind| !matches!(kind, FunctionKind::Address | FunctionKind::Truncated);
+    let is_in_function = |kind| !matches!(kind, FunctionKind::Address | FunctionKind::Mark);
     if has(Fields::SYM) {
         out.text(" ").text(&escape(if function.kind == FunctionKind::Address { "[unknown]" } else { &function.name }));
         if has(Fields::SYMOFF) && is_in_function(names.function(names.own_frame(frame.location).function).kind) {

@@ -336,7 +336,7 @@ pub fn describe(scope: &Scope, function: &Function) -> String {
         FunctionKind::Symbol | FunctionKind::Nameless => {
             text += &format!("Address: {:#x}, {} bytes\n", function.start, grouped(function.size));
         }
-        FunctionKind::Address | FunctionKind::Truncated => {}
+        FunctionKind::Address | FunctionKind::Mark => {}
     }
     if function.raw_name != function.name {
         text += &format!("Symbol: {}\n", escape(&function.raw_name));

@@ -71,7 +71,7 @@ impl Request {
         let location = hottest_location(&scope, &[&self.filter.pins[..], pins].concat(), named, &self.events);
         let holder = location.map(|location| names.own_frame(location).function);
         let function = names.function(named.or(holder).context("this row has no samples of its own to annotate")?);
-        ensure!(function.kind != FunctionKind::Truncated, "this line marks where stacks were cut, and is no code");
+        ensure!(function.kind != FunctionKind::Mark, "this line marks waits or cut stacks, and is no code");
         let place = location.map(|location| names.place(location));
         Ok((function.clone(), place.map(|place| place.elf_address.unwrap_or(ElfAddress(place.address)))))
     }

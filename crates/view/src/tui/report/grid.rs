@@ -174,6 +174,7 @@ impl<'a> Grid<'a> {
             let (text, style) = match histogram.reading(node.entry, member, measure) {
                 Reading::Share(share) => (format!("{share:.2}%"), theme::heat(share)),
                 Reading::Count(count) => (grouped(count), if count == 0 { theme::FAINT } else { theme::PLAIN }),
+                Reading::Seconds(time) => (format!("{time:.3}"), if time == 0.0 { theme::FAINT } else { theme::PLAIN }),
                 Reading::Average(mean) => (format!("{mean:.1}"), theme::PLAIN),
             };
             pen.right(&text, each + usize::from(member > 0), style);
