@@ -171,8 +171,12 @@ impl Report {
 
     fn print_tables(&self, recording: Recording, header: Option<String>, context: &Context) -> Result<ExitCode> {
         let selection = self.filter.selection(recording.header())?;
-        let (query, style) =
-            self.table.query(&selection.view(recording.reader.header()), &self.filter.filter, self.symbols.inline, &context.config)?;
+        let (query, style) = self.table.query(
+            &selection.view(recording.reader.header()),
+            &self.filter.filter,
+            self.symbols.inline,
+            &context.config,
+        )?;
         let (color, time_slices) = (context.terminal.color(self.color), self.filter.time_text.clone());
         let style = Style { quiet: self.quiet, color, time_slices, ..style };
         let (mut needs, detail) = query.demands();

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use perfx_profile::Wall;
 use perfx_profile::query::{Scope, Wording};
 use perfx_record::record::Destination;
 use perfx_view::summary::{self, Screen};
@@ -26,7 +27,7 @@ pub struct Run {
 impl Default for Run {
     fn default() -> Self {
         let mut record = Record::default();
-        record.call_graphs = true;
+        (record.call_graphs, record.prefers_unwinding) = (true, true);
         Self { record, interface: Interface::default() }
     }
 }
@@ -38,7 +39,8 @@ impl Command for Run {
 
     fn options() -> Options<Self> {
         Options::<Self>::new()
-            .include(Record::options().without("--dry-run"), |s| &mut s.record)
+            .include(Record::options().without("--dry-run").without("-g"), |s| &mut s.record)
+            .ignored(&["-g"], "stacks are recorded anyway")
             .include(Interface::options(), |s| &mut s.interface)
     }
 
@@ -50,26 +52,33 @@ impl Command for Run {
         let recorded = self.record.record(command, destination, context)?;
         if let Some(path) = recorded.path {
             // The summary stays on the terminal once the interface has gone.
-            summarise(path.clone(), context)?;
+            let wall = summarise(path.clone(), context)?;
             if opens
                 && recorded.samples > 0
                 && recorded.ending.signal.is_none_or(|signal| signal == rustix::process::Signal::INT.as_raw())
             {
-                Browsing::new(Input { path: Some(path), force: false }, context).run(Start::Report)?;
+                let mut browsing = Browsing::new(Input { path: Some(path), force: false }, context);
+                browsing.filter.wall = wall;
+                browsing.run(Start::Report)?;
             }
         }
         Ok(recorded.ending.pass_on())
     }
 }
 
-fn summarise(path: PathBuf, context: &Context) -> Result<()> {
-    let option = if path.as_os_str() == "perf.data" { String::new() } else { format!(" -i {}", path.display()) };
+/// Prints the summary, and returns whether it is of running and waiting time.
+fn summarise(path: PathBuf, context: &Context) -> Result<bool> {
+    let mut option = if path.as_os_str() == "perf.data" { String::new() } else { format!(" -i {}", path.display()) };
     let recording = Input { path: Some(path), force: false }.open()?;
     let (needs, detail) = summary::query().demands();
-    let profile = recording.into_session(SymbolOptions::default().locator(context, false), detail).fold(needs)?;
+    let wall = Wall::of(recording.header()).ok();
+    option.extend(wall.map(|_| " --wall"));
+    let mut session = recording.into_session(SymbolOptions::default().locator(context, false), detail);
+    session.selection.wall = wall;
+    let profile = session.fold(needs)?;
     let Some(event) = profile.rows().map(|row| row.event).min() else {
         context.terminal.say("No sample was taken: the command hardly ran. Give it more work, or raise -F.");
-        return Ok(());
+        return Ok(wall.is_some());
     };
     let names = profile.resolve(detail);
 
@@ -86,5 +95,5 @@ fn summarise(path: PathBuf, context: &Context) -> Result<()> {
     writeln!(out, "\nFor a closer look: {} report{}", context.program, perfx_view::text::escape(&option))?;
     out.finish()?;
     Recording::note_gaps(context, &profile.gaps(&names), &profile.files, &profile.header);
-    Ok(())
+    Ok(wall.is_some())
 }

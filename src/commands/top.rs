@@ -81,7 +81,7 @@ impl Command for Top {
             .switch("-g", "sample stacks, and show call trees", |s, on| s.has_stacks = on)
             .checked(
                 "--call-graph=MODE",
-                "as -g, by fp[,DEPTH], dwarf[,BYTES] or lbr, then words of `report -g`",
+                "as -g, by unwind[,BYTES] (the default), fp[,DEPTH], dwarf[,BYTES] or lbr, then words of `report -g`",
                 Self::set_call_graph,
             )
             .negated(|s| s.has_stacks = false)
@@ -120,7 +120,8 @@ impl Command for Top {
         let opens = self.interface.opens(Self::NAME, context)?;
         ensure!(!opens || self.text.is_default(), "-E, -f and --sym-annotate shape the text of --stdio; add that");
         if self.has_stacks {
-            self.recording.sampling.call_graph = self.call_graph_mode.unwrap_or(CallGraph::FramePointers(None));
+            self.recording.sampling.call_graph =
+                self.call_graph_mode.unwrap_or(self.recording.sampling.best_call_graph());
         }
         self.recording.events = self.events.list;
         self.recording.version = super::version::as_perf();
@@ -164,7 +165,7 @@ impl Top {
             (1..=words.len().min(2)).rev().find_map(|count| Some((count, words[..count].join(",").parse().ok()?)));
         let (count, mode) = sampled.unzip();
         (self.has_stacks, self.call_graph_mode) = (true, mode.or(self.call_graph_mode));
-        self.table.graph.apply(&words[count.unwrap_or(0)..].join(",")).context("after fp, dwarf or lbr")
+        self.table.graph.apply(&words[count.unwrap_or(0)..].join(",")).context("after unwind, fp, dwarf or lbr")
     }
 }
 

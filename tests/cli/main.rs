@@ -25,6 +25,7 @@ mod stat;
 mod terminal;
 mod timeline;
 mod tracepoints;
+mod waits;
 mod workload;
 
 use std::process::{Command, Output};

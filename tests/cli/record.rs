@@ -184,8 +184,12 @@ fn an_ordinary_user_gets_stack_copies_within_any_limit_on_locked_memory() {
     need!(crate::everybody_may_profile(2), "kernel.perf_event_paranoid forbids profiling");
     let scratch = with_program();
     let user = as_ordinary_user(&scratch);
-    scratch.sh(&format!("ulimit -l 512; {user} ./perf record -o perf.data --call-graph dwarf -F 1000 ./prog burn 100"));
-    assert_contains(&scratch.sh(&format!("{user} ./perf report --stdio -g folded,0,caller")), "main;outer;burn");
+    for mode in ["dwarf", "unwind", "fp"] {
+        scratch.sh(&format!(
+            "ulimit -l 512; {user} ./perf record -o perf.data --call-graph {mode} -F 1000 ./prog burn 100"
+        ));
+        assert_contains(&scratch.sh(&format!("{user} ./perf report --stdio -g folded,0,caller")), "main;outer;burn");
+    }
     if !crate::everybody_may_profile(1) {
         for (options, needed) in [("-e cpu-clock:k", "paranoid=1"), ("-a", "paranoid=0"), ("-m 1G", "ulimit -l")] {
             assert_contains(
@@ -201,7 +205,7 @@ fn perf_reads_files_and_pipes_plain_and_compressed() {
     need_profiling!();
     need!(find_program("perf").is_some(), "perf is not installed");
     let scratch = with_program();
-    for options in ["-g", "--call-graph dwarf -z", "-e page-faults:u -D 0-60000"] {
+    for options in ["-g", "--call-graph unwind", "--call-graph dwarf -z", "-e page-faults:u -D 0-60000"] {
         let record = format!("'{PERFX}' record -N -e cpu-clock:u -F 1000 {options}");
         scratch.sh(&format!("{record} -o perf.data ./prog burn 50; {record} ./prog burn 50 | cat >piped.data"));
         for file in ["perf.data", "piped.data"] {

@@ -8,7 +8,7 @@ use perfx_testkit::{Scratch, need, need_programs};
 use crate::{assert_contains, need_profiling, perfx, perfx_stderr, rows};
 
 /// Builds one of the sources in `programs` as `prog`.
-fn build(compiler: &str, source: &str) -> Scratch {
+pub fn build(compiler: &str, source: &str) -> Scratch {
     let scratch = Scratch::default();
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/programs").join(source);
     scratch.sh(&format!("{compiler} '{}' -o prog", source.display()));
@@ -79,7 +79,7 @@ fn inline_frames_have_their_own_lines_and_their_holder_keeps_its_symbol() {
 fn a_caller_is_at_its_call_and_not_in_the_code_behind_it() {
     need_profiling!();
     let scratch = build("cc -O1 -g -fno-omit-frame-pointer", "no_return.c");
-    for options in ["-g", "--call-graph dwarf"] {
+    for options in ["-g", "--call-graph dwarf", "--call-graph unwind"] {
         record(&scratch, options, "");
         let stack = commonest_stack(&scratch, "-F ip,sym,srcline --max-stack 3");
         assert_eq!(stack, "burn no_return.c:4 < caller no_return.c:8 < main no_return.c:11");
@@ -91,9 +91,11 @@ fn a_signal_interrupts_a_function_at_its_first_byte() {
     need_profiling!();
     need_programs!("gcc");
     let scratch = build("gcc -O1 -g -fno-toplevel-reorder -falign-functions=1 -fcf-protection=none", "signal.c");
-    record(&scratch, "--call-graph dwarf,16384", "");
-    let stack = commonest_stack(&scratch, "-F ip,sym");
-    assert!(stack.starts_with("handler < ") && stack.contains(" < interrupted < main < "), "{stack}");
+    for options in ["--call-graph dwarf,16384", "--call-graph unwind"] {
+        record(&scratch, options, "");
+        let stack = commonest_stack(&scratch, "-F ip,sym");
+        assert!(stack.starts_with("handler < ") && stack.contains(" < interrupted < main < "), "{stack}");
+    }
 }
 
 #[test]
@@ -161,4 +163,39 @@ fn a_jitdump_names_what_was_at_an_address_at_the_time_on_either_clock() {
             assert!(share(&scratch, "-s sym,srcline", row) > 10.0);
         }
     }
+}
+
+#[test]
+fn unwinding_while_recording_stores_whole_chains_and_no_memory() {
+    need_profiling!();
+    let scratch = build("cc -O0 -fomit-frame-pointer", "recursion.c");
+    // One of these depths fills the kernel's limit exactly, which says nothing about a chain that was unwound.
+    for depth in [121, 122, 123, 1000] {
+        record(&scratch, "--call-graph unwind", &depth.to_string());
+        let stack = commonest_stack(&scratch, "-F ip,sym");
+        assert!(stack.starts_with(&("descend < ".repeat(depth + 1) + "main")) && stack.ends_with("_start"), "{stack}");
+    }
+    let attributes = perfx(&scratch, "evlist -v");
+    assert!(attributes.contains("CALLCHAIN") && !attributes.contains("_USER"), "{attributes}");
+
+    record(&scratch, "--call-graph unwind,1024", "300");
+    assert!(commonest_stack(&scratch, "-F ip,sym").ends_with("descend < [truncated]"));
+    assert_contains(&perfx_stderr(&scratch, "report --stdio", 0), "stacks are cut short");
+}
+
+#[test]
+fn frame_pointers_get_the_caller_of_a_leaf_without_a_frame() {
+    need_profiling!();
+    let scratch = build("cc -O1 -fno-omit-frame-pointer -momit-leaf-frame-pointer", "frameless.c");
+    record(&scratch, "-g", "");
+    assert_eq!(commonest_stack(&scratch, "-F ip,sym --max-stack 3"), "leaf < parent < main");
+    assert!(!perfx(&scratch, "evlist -v").contains("_USER"));
+
+    record(&scratch, "--call-graph fp,2 --user-regs=sp", "");
+    assert_eq!(commonest_stack(&scratch, "-F ip,sym"), "leaf < parent < [truncated]");
+    let registers = rows(&perfx(&scratch, "script -G -F uregs"));
+    assert!(
+        registers.iter().all(|line| line.to_lowercase().starts_with("abi:2 sp:0x") && line.split(' ').count() == 2),
+        "{registers:?}"
+    );
 }

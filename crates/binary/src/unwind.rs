@@ -8,12 +8,14 @@ mod cache;
 mod go;
 mod idioms;
 mod machine;
+mod mend;
 mod rule;
 mod tables;
 mod walk;
 
 pub use cache::RuleCache;
 pub use machine::Registers;
+pub use mend::{Mended, mend};
 pub use rule::{Cfa, Rule};
 pub use tables::UnwindTables;
 pub use walk::{Frame, Place, ProcessCode, Stack, unwind};

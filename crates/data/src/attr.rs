@@ -110,6 +110,9 @@ pub struct Attr {
 }
 
 impl Attr {
+    /// The [`Self::sample_max_stack`] of chains that an unwinder found.
+    pub const UNLIMITED_STACK: u16 = u16::MAX;
+
     /// The sizes that the kernel's header has published, oldest first.
     const SIZES: [usize; 10] = [64, 72, 80, 96, 104, 112, 120, 128, 136, 144];
 
@@ -196,6 +199,21 @@ impl Attr {
     #[inline]
     pub fn has_stacks(&self) -> bool {
         self.sample_type.contains(SampleType::CALLCHAIN) || self.has_stack_copies()
+    }
+
+    /// The event once its stack copies have been made call chains. Of the user's registers, those in `registers` stay.
+    pub fn with_unwound_stacks(&self, registers: u64) -> Self {
+        let mut sample_type = (self.sample_type - SampleType::STACK_USER) | SampleType::CALLCHAIN;
+        sample_type.set(SampleType::REGS_USER, registers != 0);
+        Self {
+            sample_type,
+            flags: self.flags - AttrFlags::EXCLUDE_CALLCHAIN_USER,
+            sample_regs_user: registers,
+            sample_stack_user: 0,
+            // A chain that happens to fill the kernel's limit is no longer cut by it.
+            sample_max_stack: Self::UNLIMITED_STACK,
+            ..*self
+        }
     }
 
     /// Whether samples hold the registers and stack copy that an unwinder needs.

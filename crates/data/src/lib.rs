@@ -27,7 +27,7 @@ mod write;
 pub use attr::{Attr, AttrFlags, ReadFormat, SampleType};
 pub use error::{Error, Malformed};
 pub use header::{BuildIdEntry, Event, EventId, Group, Header};
-pub use read::{Batch, Block, Ending, FileLayout, Moment, Reader, Records, Summary, is_recording};
+pub use read::{Batch, Block, Ending, FileLayout, Moment, Reader, Records, Rounds, Summary, is_recording};
 pub use record::{CpuMode, Record, RecordType};
 pub use sample::Sample;
 pub use write::Writer;

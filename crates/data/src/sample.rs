@@ -430,6 +430,9 @@ pub struct Registers<'a> {
 }
 
 impl<'a> Registers<'a> {
+    /// The [`Self::abi`] of a 64-bit task.
+    pub const ABI_64_BIT: u64 = 2;
+
     #[inline]
     fn take(fields: &mut Cursor<'a>, mask: u64) -> Result<Self, Malformed> {
         let abi = fields.u64()?;

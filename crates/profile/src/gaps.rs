@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use perfx_data::Header;
+use perfx_data::{Attr, Header};
 
 use crate::stream::Slice;
-use crate::{FileId, Files, LocationId, Names};
+use crate::{FileId, FileKind, Files, LocationId, Names};
 
 /// Smaller gaps are not worth a note.
 const NOTABLE_PERCENT: f64 = 1.0;
+/// A copy of the stack cannot be much larger than this.
+const LARGE_COPY: u32 = 60_000;
 
 /// Counts the samples that lack a name or a whole stack.
 #[derive(Clone, Debug, Default)]
@@ -76,15 +78,23 @@ impl Gaps {
 
 fn why_cut(files: &Files, last: FileId, header: &Header) -> String {
     let attrs = || header.events().iter().map(|event| event.attr());
-    match attrs().find(|attr| attr.has_stack_copies()) {
-        None => {
-            "they are deeper than was recorded; raise kernel.perf_event_max_stack, or use --call-graph dwarf".into()
+    let copied = attrs().find(|attr| attr.has_stack_copies()).map(|attr| attr.sample_stack_user);
+    let is_unwound = attrs().any(|attr| attr.sample_max_stack == Attr::UNLIMITED_STACK);
+    let name = files[last].name();
+    match copied {
+        None if !is_unwound => {
+            "they lack frame pointers, or are deeper than was recorded; record with --call-graph unwind".into()
+        }
+        _ if files[last].kind() == FileKind::JitMap => {
+            "most end in generated code; have the runtime keep frame pointers, and record with -g".into()
         }
         Some(_) if files[last].image().is_none() => format!("most end in {}", files[last].why_unnamed()),
-        Some(attr) => format!(
-            "most end in {}, as when they outgrow the {} bytes that were copied; record with --call-graph dwarf,65528",
-            files[last].name(),
-            attr.sample_stack_user
+        Some(size) if size < LARGE_COPY => format!(
+            "most end in {name}, as when they outgrow the {size} bytes that were copied; record with --call-graph unwind"
+        ),
+        _ => format!(
+            "most end in {name}, as when they outgrow their copy of at most 64 kB, or code lacks unwind tables; \
+             build with frame pointers, and record with -g"
         ),
     }
 }

@@ -15,6 +15,7 @@
 
 mod attribute;
 mod backlog;
+mod chains;
 mod data_types;
 mod files;
 mod fold;
@@ -42,6 +43,7 @@ mod tasks;
 mod thread_counts;
 mod timeline;
 mod trace_texts;
+mod unwinder;
 mod wall;
 
 pub use attribute::{Attribute, Needs, Unit};
@@ -62,4 +64,5 @@ pub use tasks::{Region, Task, Tasks};
 pub use thread_counts::ThreadCounts;
 pub use timeline::{CommId, Thread, ThreadNames, Timeline};
 pub use trace_texts::TracePart;
+pub use unwinder::Unwinder;
 pub use wall::Wall;

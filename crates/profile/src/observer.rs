@@ -2,10 +2,10 @@
 //!
 //! Nothing here allocates or locks for a sample like those before it.
 
-use perfx_binary::unwind::{self, ProcessCode, Registers, RuleCache};
+use perfx_binary::unwind::{self, Mended, ProcessCode, Registers, RuleCache};
 use perfx_binary::{Arch, FileOffset};
 use perfx_data::attr::BranchSampleType;
-use perfx_data::sample::context;
+use perfx_data::sample::{Registers as SampledRegisters, context};
 use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
 use crate::location::{LocationIds, Locations};
@@ -121,12 +121,8 @@ impl Observer<'_> {
     }
 
     fn unwind(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>, start: usize) -> Result<(), Malformed> {
-        const ABI_64_BIT: u64 = 2;
         let tail = sample.tail()?;
-        let mask = sample.attr.sample_regs_user;
-        let arch = self.timeline.files.arch().or_else(|| arch_of_registers(mask));
-        let arch = arch.filter(|_| tail.user_regs.abi == ABI_64_BIT);
-        let registers = arch.and_then(|arch| Registers::from_sample(arch, mask, tail.user_regs.values.iter()));
+        let registers = self.registers(sample, tail.user_regs);
         if registers.is_none() || sample.record.mode() != CpuMode::User {
             keep_sampled_address(sample, words, start);
         }
@@ -139,11 +135,41 @@ impl Observer<'_> {
         unwound.clear();
         let mut code = Code { timeline: self.timeline, view, mappings, rules };
         let extent = unwind::unwind(registers, tail.user_stack, &mut code, unwound);
-        for frame in unwound {
-            words.extend(frame.exact.then_some(context::USER));
-            words.push(frame.address);
+        words_of(unwound, extent).for_each(|word| words.push(word));
+        Ok(())
+    }
+
+    /// The user's registers, unless they are of a kind that cannot be unwound.
+    #[inline]
+    fn registers(&self, sample: &Sample, sampled: SampledRegisters) -> Option<Registers> {
+        let mask = sample.attr.sample_regs_user;
+        let arch = self.timeline.files.arch().or_else(|| arch_of_registers(mask));
+        Registers::from_sample(
+            arch.filter(|_| sampled.abi == SampledRegisters::ABI_64_BIT)?,
+            mask,
+            sampled.values.iter(),
+        )
+    }
+
+    /// Appends a chain of frame pointers, with the callers that it skips and a copy of the stack's top shows.
+    pub fn read_mended_stack(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>) -> Result<(), Malformed> {
+        let (tail, start) = (sample.tail()?, words.len());
+        words.extend(tail.callchain.iter());
+        let user = words[start..].iter().position(|&word| word == context::USER).map(|marker| start + marker);
+        let (Some(user), Some(registers)) = (user, self.registers(sample, tail.user_regs)) else { return Ok(()) };
+        let Some(&leaf) = words.get(user + 1) else { return Ok(()) };
+        // A precise event has the registers of its own moment, but the chain of the interrupt that follows.
+        let (has_skid, recorded) = (leaf != registers.pc(), words.get(user + 2).copied());
+        let Memory { mappings, rules, unwound, .. } = &mut *self.memory;
+        unwound.clear();
+        let mut code = Code { timeline: self.timeline, view, mappings, rules };
+        match unwind::mend(registers, tail.user_stack, recorded, &mut code, unwound) {
+            Mended::Leaf if has_skid && (unwound.len() == 1 || unwound.last().map(|last| last.address) == recorded) => {
+            }
+            Mended::Leaf => drop(words.splice(user..user + 2, words_of(unwound, unwind::Stack::Whole))),
+            Mended::All(_) if has_skid && recorded.is_some() => {}
+            Mended::All(extent) => drop(words.splice(user.., words_of(unwound, extent))),
         }
-        words.extend((extent == unwind::Stack::Cut).then_some(stack::CUT));
         Ok(())
     }
 
@@ -243,6 +269,13 @@ fn take_hardware_stack(sample: &Sample, words: &mut Vec<u64>, start: usize) -> R
     // These are the calls themselves, and no return addresses.
     words.extend(calls.flat_map(|call| [context::USER, call.from]));
     Ok(())
+}
+
+/// Unwound frames in the form that [`stack::frames`] reads.
+#[inline]
+fn words_of(frames: &[unwind::Frame], extent: unwind::Stack) -> impl Iterator<Item = u64> {
+    let words = frames.iter().flat_map(|frame| frame.exact.then_some(context::USER).into_iter().chain([frame.address]));
+    words.chain((extent == unwind::Stack::Cut).then_some(stack::CUT))
 }
 
 /// The instruction that a sample interrupted.

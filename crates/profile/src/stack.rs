@@ -50,13 +50,19 @@ pub fn is_marker(word: u64) -> bool {
     word >= context::LOWEST
 }
 
+/// The most addresses that an event's chains have; never zero.
+#[inline]
+pub fn depth_limit(attr: &Attr) -> usize {
+    if attr.sample_max_stack == 0 { KERNEL_LIMIT } else { attr.sample_max_stack.into() }
+}
+
 /// Whether a recorded chain lacks its outer frames.
 ///
 /// The kernel does not say so, but then the chain fills its limit exactly. A recorder that unwinds stacks itself ends
 /// a cut one with a second marker for user space, which other readers skip.
 #[inline]
 pub fn is_cut(chain: &[u64], attr: &Attr) -> bool {
-    let limit = if attr.sample_max_stack == 0 { KERNEL_LIMIT } else { attr.sample_max_stack.into() };
+    let limit = depth_limit(attr);
     match chain {
         [before @ .., context::USER] => before.contains(&context::USER),
         _ => chain.len() >= limit && chain.iter().filter(|&&word| !is_marker(word)).count() == limit,

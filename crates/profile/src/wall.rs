@@ -33,7 +33,8 @@ impl Wall {
         let running = header.event_ids().find(|&event| header.event(event).attr().is_clock());
         Ok(Self {
             waiting: waiting.ok_or("this recording has no waits; record with --off-cpu")?,
-            running: running.ok_or("this recording has no running time to add to its waits; record -e cpu-clock too")?,
+            running: running
+                .ok_or("this recording has no running time to add to its waits; record -e cpu-clock too")?,
         })
     }
 
@@ -81,7 +82,9 @@ impl Wall {
 /// How much of the time from `start` to `end` is in any of `times`.
 fn overlap(mut start: u64, end: u64, times: &[RangeInclusive<u64>]) -> u64 {
     let mut sum = 0;
-    while let Some(next) = times.iter().filter(|span| *span.end() > start && start < end).min_by_key(|span| span.start()) {
+    while let Some(next) =
+        times.iter().filter(|span| *span.end() > start && start < end).min_by_key(|span| span.start())
+    {
         let until = end.min(*next.end());
         sum += until.saturating_sub(start.max(*next.start()));
         start = until;

@@ -1,5 +1,6 @@
 //! Opens a list of events at many sites, for sampling and counting alike.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
@@ -12,6 +13,7 @@ use perfx_data::{Attr, AttrFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::clock::read_clock;
 use crate::counter::{Counter, Site};
 use crate::event::{Event, groups};
 use crate::explain::explain;
@@ -57,6 +59,8 @@ pub struct Counters {
     tolerance: Tolerance,
     /// The first refusal that was tolerated for lack of permission.
     denial: Option<anyhow::Error>,
+    /// When the event of waits was switched on or off, by its own clock.
+    switches_of_waits: RefCell<Vec<(bool, u64)>>,
 }
 
 impl Counters {
@@ -73,6 +77,7 @@ impl Counters {
             cgroups,
             tolerance,
             denial: None,
+            switches_of_waits: RefCell::default(),
         })
     }
 
@@ -167,6 +172,21 @@ impl Counters {
 
     /// Starts or stops the events that `chosen` picks.
     pub fn set_enabled(&self, enabled: bool, chosen: impl Fn(&Event) -> bool) -> Result<()> {
+        let waits = self.events.iter().find(|event| event.takes_waits && chosen(event));
+        let now = || waits.map(|event| (enabled, read_clock(event.attr.clockid).0));
+        // No record of the event lies outside these times.
+        let start = now().filter(|_| enabled);
+        self.switch(enabled, &chosen)?;
+        self.switches_of_waits.borrow_mut().extend(start.or_else(now));
+        Ok(())
+    }
+
+    /// Whether the event of waits was switched on, and when, for each time since the last call.
+    pub fn take_switches_of_waits(&self) -> Vec<(bool, u64)> {
+        self.switches_of_waits.take()
+    }
+
+    fn switch(&self, enabled: bool, chosen: impl Fn(&Event) -> bool) -> Result<()> {
         for pass in 0..SWITCH_PASSES {
             // Members come first, so that a group starts as one.
             for Opened { event, counter, .. } in self.opened.iter().rev() {

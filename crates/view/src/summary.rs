@@ -45,7 +45,9 @@ pub fn summary(scope: &Scope, event: EventId, screen: Screen) -> Vec<u8> {
     let (total, event) = (histogram.totals()[0], scope.profile.header.event(event));
     let mut out = Vec::new();
     match event.attr().is_clock() {
-        true if event.name == Wall::NAME => out.format(format_args!("\n{:.3} s of running and waiting", total.period as f64 / 1e9)),
+        true if event.name == Wall::NAME => {
+            out.format(format_args!("\n{:.3} s of running and waiting", total.period as f64 / 1e9))
+        }
         true => out.format(format_args!("\n{:.3} s of CPU time", total.period as f64 / 1e9)),
         false => out.format(format_args!("\n{} events", total.period)),
     };

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Header, SampleType};
-use perfx_profile::{Selection, Wall};
 use perfx_profile::query::Filter;
+use perfx_profile::{Selection, Wall};
 
 use super::times::Times;
 use crate::cli::{FromValue, List, Options};
@@ -97,7 +97,8 @@ impl FilterOptions {
 
     /// The option that puts a profile on the wall's clock.
     pub fn wall_option() -> Options<Self> {
-        Options::<Self>::new().switch("--wall", "add up running and waiting time; needs `record --off-cpu`", |s, on| s.wall = on)
+        Options::<Self>::new()
+            .switch("--wall", "add up running and waiting time; needs `record --off-cpu`", |s, on| s.wall = on)
     }
 
     /// Whether any sample may be left out.

@@ -116,7 +116,8 @@ pub fn check_recorded(query: &Query, header: &Header) -> Result<()> {
             ensure!(is_recorded, "this recording lacks what the key `{}` shows; record with {option}", key.name);
         }
     }
-    let has_seconds = query.table.measures().any(|measure| matches!(measure, Measure::Seconds | Measure::ChildrenSeconds));
+    let has_seconds =
+        query.table.measures().any(|measure| matches!(measure, Measure::Seconds | Measure::ChildrenSeconds));
     ensure!(!has_seconds || Wall::is_shown_by(header), "the keys `wall` and `wall_children` need --wall");
     let has_switches = any_event(header, |attr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH));
     if query.demands().0.attributes.contains(&Attribute::Parallelism) && !has_switches {

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Attr, CpuMode, Header};
-use perfx_profile::{Unit, Wall};
 use perfx_profile::query::{
     ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table, TraceKeys,
 };
+use perfx_profile::{Unit, Wall};
 use perfx_view::report::Style;
 
 use super::call_graph::CallGraph;

@@ -26,6 +26,8 @@ pub struct Record {
     pub output: Option<PathBuf>,
     /// Whether stacks are recorded, unless the user's options say otherwise.
     pub call_graphs: bool,
+    /// Whether stacks are by default unwound, and not found by frame pointers.
+    pub prefers_unwinding: bool,
     /// Only check the options.
     pub dry_run: bool,
     /// All that has no field of its own here.
@@ -45,11 +47,20 @@ impl Record {
         let terminal = &context.terminal;
         terminal.set_quiet(self.quiet);
         let mut recording = self.recording;
-        recording.sampling.call_graph = match self.call_graph_mode.unwrap_or(CallGraph::FramePointers(None)) {
-            _ if !self.call_graphs => CallGraph::None,
+        let sampling = &mut recording.sampling;
+        // A wait says nothing without its stack, and running time is compared with it.
+        let is_implied = sampling.off_cpu && !self.call_graphs;
+        let unwinds = self.prefers_unwinding || is_implied;
+        let usual = if unwinds { sampling.best_call_graph() } else { CallGraph::FramePointers(None) };
+        sampling.call_graph = match self.call_graph_mode.unwrap_or(usual) {
+            _ if !self.call_graphs && !is_implied => CallGraph::None,
             CallGraph::Dwarf(size) => CallGraph::Dwarf(size.or(self.stack_copy)),
             mode => mode,
         };
+        if sampling.off_cpu && sampling.clock.is_none() {
+            // The waits that are still open at the end need a clock that the recorder can read too.
+            sampling.clock = Some(perfx_record::clock_by_name("monotonic")?);
+        }
         recording.events = self.events.list;
         recording.supervision.command = command;
         recording.supervision.show_attributes = self.verbose > 1;

@@ -28,6 +28,9 @@ pub fn all() -> Options<Record> {
         .include(target_options(), |s| &mut s.recording.target)
         .include(supervision_options(), |s| &mut s.recording.supervision)
         .include(call_graphs(), |s| s)
+        .switch("--off-cpu", "record where and how long threads wait, for `report --wall`", |s, on| {
+            s.recording.sampling.off_cpu = on
+        })
         .include(rates_and_rings(), |s| &mut s.recording.sampling)
         .include(fields(), |s| &mut s.recording.sampling)
         .include(tracking(), |s| &mut s.recording.sampling)
@@ -49,7 +52,7 @@ pub fn all() -> Options<Record> {
         .ignored(&["--timestamp-boundary"], "the times of the first and last samples are always stored")
         .ignored(&["--vmlinux=FILE"], "recording needs no kernel image")
         .refused(&["-S, --snapshot[=HOW]", "--aux-sample[=HOW]"], "hardware traces are not recorded")
-        .refused(&["--off-cpu", "--off-cpu-thresh=MS"], "waiting time is not recorded; try `-e sched:sched_switch -g`")
+        .ignored(&["--off-cpu-thresh=MS"], "every wait is a sample of its own")
         .refused(&["--threads[=SPEC]", "--kcore"], "recordings are single files, not folders")
         .refused(&["-r, --realtime=PRIORITY"], "start perfx with chrt, or raise `-m`")
         .refused(&["--switch-output-event=EVENT"], "use `--switch-output=signal`, and send SIGUSR2")
@@ -60,10 +63,14 @@ pub fn all() -> Options<Record> {
 fn call_graphs() -> Options<Record> {
     Options::<Record>::new()
         .switch("-g", "record stacks, by frame pointers unless --call-graph says otherwise", |s, on| s.call_graphs = on)
-        .checked("--call-graph=MODE", "record stacks by fp[,DEPTH], dwarf[,BYTES] or lbr", |s, text: String| {
-            s.call_graphs = true;
-            set_call_graph_mode(s, text)
-        })
+        .checked(
+            "--call-graph=MODE",
+            "record stacks by fp[,DEPTH], unwind[,BYTES], dwarf[,BYTES] or lbr",
+            |s, text: String| {
+                s.call_graphs = true;
+                set_call_graph_mode(s, text)
+            },
+        )
         .negated(|s| s.call_graphs = false)
         .setting("call-graph.record-mode", set_call_graph_mode)
         .setting("record.call-graph", set_call_graph_mode)
@@ -82,12 +89,16 @@ fn set_call_graph_mode(settings: &mut Record, text: String) -> Result<()> {
 
 pub fn rates_and_rings() -> Options<Sampling> {
     Options::<Sampling>::new()
-        .checked("-F, --freq=HZ", "samples a second, by default 4000; max is the kernel's limit", |s, text: String| {
-            set_rate(
-                s,
-                Rate::Frequency(if text == "max" { highest_frequency() } else { u64::from_value(text.as_ref())? }),
-            )
-        })
+        .checked(
+            "-F, --freq=HZ",
+            "samples a second, by default 4000, or 1000 with `unwind`; max is the kernel's limit",
+            |s, text: String| {
+                set_rate(
+                    s,
+                    Rate::Frequency(if text == "max" { highest_frequency() } else { u64::from_value(text.as_ref())? }),
+                )
+            },
+        )
         .checked("-c, --count=N", "one sample in so many events", |s, count| set_rate(s, Rate::Period(count)))
         .switch("--strict-freq", "fail if -F is above the kernel's limit", |s, on| s.strict_frequency = on)
         .switch("-n, --no-samples", "only follow threads and mappings", |s, on| s.no_samples = on)

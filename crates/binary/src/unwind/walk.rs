@@ -46,9 +46,31 @@ pub trait ProcessCode {
     fn at(&mut self, address: u64) -> Place<'_>;
 }
 
+/// One step from a frame to its caller.
+pub(super) struct Step<'a> {
+    /// The frame's stack pointer.
+    pub(super) sp: u64,
+    pub(super) has_rule: bool,
+    /// The caller's address, not yet checked, and its registers.
+    pub(super) caller: Option<u64>,
+    pub(super) registers: &'a Registers,
+}
+
 /// Appends the frames of a sample to `frames`, the sampled one first and always. `stack` is the valid part of the
 /// copy, from the stack pointer up.
-pub fn unwind(mut registers: Registers, stack: &[u8], code: &mut impl ProcessCode, frames: &mut Vec<Frame>) -> Stack {
+pub fn unwind(registers: Registers, stack: &[u8], code: &mut impl ProcessCode, frames: &mut Vec<Frame>) -> Stack {
+    walk(registers, stack, code, frames, |_| true)
+}
+
+/// As [`unwind`], but it stops before the first caller that `goes_on` declines.
+#[inline]
+pub(super) fn walk(
+    mut registers: Registers,
+    stack: &[u8],
+    code: &mut impl ProcessCode,
+    frames: &mut Vec<Frame>,
+    mut goes_on: impl FnMut(Step) -> bool,
+) -> Stack {
     let machine = registers.machine;
     let mut frame = Frame { address: registers.pc(), exact: true };
     let Some(mut sp) = registers.get(machine.sp) else {
@@ -78,6 +100,9 @@ pub fn unwind(mut registers: Registers, stack: &[u8], code: &mut impl ProcessCod
             None => follow_frame_pointer(&mut registers, memory),
         };
         by_frame_pointer = rule.is_none();
+        if !goes_on(Step { sp, has_rule: !by_frame_pointer, caller, registers: &registers }) {
+            return Stack::Cut;
+        }
         // A thread can be interrupted at address zero, by a call through a null pointer.
         if caller == Some(0) && !signal {
             return Stack::Whole;

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use perfx_binary::unwind::{Cfa, Frame, Place, ProcessCode, Registers, RuleCache, Stack, UnwindTables, unwind};
+use perfx_binary::unwind::{
+    Cfa, Frame, Mended, Place, ProcessCode, Registers, RuleCache, Stack, UnwindTables, mend, unwind,
+};
 use perfx_binary::{Arch, ElfAddress, ElfFile};
 use perfx_testkit::{Scratch, need_programs, seeded};
 use proptest::prelude::*;
@@ -97,9 +99,13 @@ fn read_samples(mut bytes: &[u8]) -> Vec<Sample> {
 }
 
 impl Process {
-    fn unwind(&mut self, registers: &[u64], stack: &[u8]) -> (Vec<Frame>, Stack) {
+    fn registers(&self, values: &[u64]) -> Registers {
         let mask = if self.arch == Arch::Arm64 { (1 << 33) - 1 } else { 0xff_01ff };
-        let registers = Registers::from_sample(self.arch, mask, registers.iter().copied()).unwrap();
+        Registers::from_sample(self.arch, mask, values.iter().copied()).unwrap()
+    }
+
+    fn unwind(&mut self, registers: &[u64], stack: &[u8]) -> (Vec<Frame>, Stack) {
+        let registers = self.registers(registers);
         let mut frames = Vec::new();
         let end = unwind(registers, stack, self, &mut frames);
         (frames, end)
@@ -302,5 +308,58 @@ fn go_stacks_start_at_goexit_and_stop_where_the_runtime_switches_them() {
             let (frames, end) = process.unwind(&[0, 0, 0, 0, 0, 0, 0, 0x7000, main], stack.as_flattened());
             assert_eq!((frames.len(), end), (2, expected), "{caller}");
         }
+    }
+}
+
+impl Process {
+    /// The chain that the kernel finds by frame pointers, mended from the top of the stack.
+    fn mended(&mut self, sample: &Sample) -> Vec<u64> {
+        let (fp, sp) = if self.arch == Arch::Arm64 { (29, 31) } else { (6, 7) };
+        let word = |address: u64| {
+            let bytes = sample.stack.get(address.checked_sub(sample.registers[sp])? as usize..)?;
+            Some(u64::from_le_bytes(*bytes.first_chunk()?))
+        };
+        let records = std::iter::successors(Some(sample.registers[fp]), |&record| word(record)).take(127);
+        let callers = Vec::from_iter(records.map_while(|record| word(record.checked_add(8)?)));
+        let (registers, top) = (self.registers(&sample.registers), &sample.stack[..sample.stack.len().min(512)]);
+        let mut frames = Vec::new();
+        let mended = mend(registers, top, callers.first().copied(), self, &mut frames);
+        frames.iter().map(|frame| frame.address).chain(callers.into_iter().filter(|_| mended == Mended::Leaf)).collect()
+    }
+
+    /// Checks that the mended chain of each sample in the program's own code is its true stack, as far as `main`.
+    fn check_mending(&mut self, samples: &[Sample]) {
+        let mut checked = 0;
+        for sample in samples {
+            let (frames, _) = self.unwind(&sample.registers, &sample.stack);
+            if self.object_at(frames[0].address).unwrap().0 == 0 {
+                let main = frames.iter().position(|&frame| self.names(&[frame]).starts_with("main")).unwrap();
+                let truth = Vec::from_iter(frames[..main + 2].iter().map(|frame| frame.address));
+                let mended = self.mended(sample);
+                assert!(mended.starts_with(&truth), "{}: {mended:x?} is not {truth:x?}", self.names(&frames));
+                checked += 1;
+            }
+        }
+        assert!(checked > 0);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn frame_pointers_are_mended_at_every_instruction() {
+    need_programs!("gcc", "clang");
+    for compiler in ["gcc", "clang"] {
+        let (mut process, samples) = Program::build(compiler, "-fno-omit-frame-pointer", "").run("steps");
+        process.check_mending(&samples[..samples.len() - 3]);
+    }
+}
+
+#[test]
+fn arm64_frame_pointers_are_mended_with_or_without_a_record_in_the_leaf() {
+    need_programs!(ARM64_GCC, "qemu-aarch64");
+    for leaves in ["-momit-leaf-frame-pointer", "-mno-omit-leaf-frame-pointer"] {
+        let flags = format!("-static -fno-omit-frame-pointer {leaves}");
+        let (mut process, samples) = Program::build(ARM64_GCC, &flags, "").run("calls");
+        process.check_mending(&samples);
     }
 }

@@ -7,6 +7,7 @@
 mod block;
 mod framer;
 mod open;
+mod rounds;
 mod source;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -17,6 +18,7 @@ use std::sync::{Arc, mpsc};
 pub use block::{Block, Moment, Records};
 use framer::Framer;
 pub use open::FileLayout;
+pub use rounds::Rounds;
 use source::Source;
 
 use crate::{Error, EventId, Header, RecordType};

@@ -36,7 +36,7 @@ impl Contents {
 }
 
 /// Buffers to use again: touching new memory costs more than filling it.
-type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
+pub(super) type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
 
 /// The memory behind some blocks.
 pub(super) enum Storage {

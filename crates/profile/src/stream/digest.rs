@@ -225,7 +225,13 @@ impl<'a> Task<'a> {
     }
 
     #[inline(never)]
-    fn add_wall_time(&mut self, wall: Wall, offset: u32, sample: &Sample, threads: &mut Threads<'a>) -> Result<(), Malformed> {
+    fn add_wall_time(
+        &mut self,
+        wall: Wall,
+        offset: u32,
+        sample: &Sample,
+        threads: &mut Threads<'a>,
+    ) -> Result<(), Malformed> {
         let share = |period| wall.share(sample, period, &self.digester.selection.times);
         let Some((event, period)) = self.block.periods(offset, sample).find_map(share) else { return Ok(()) };
         let (moment, sampled) = (self.block.moment(offset, sample.time()), wall.sampled(sample));

@@ -55,6 +55,19 @@ pub struct Event {
     pub cgroup: Option<String>,
     /// What its own terms and modifiers ask for beyond [`Self::attr`].
     pub wishes: Wishes,
+    /// Set where the recorder makes call chains of its stack copies.
+    pub(crate) unwound: Option<Unwound>,
+    /// Whether the recorder makes waits of its samples.
+    pub(crate) takes_waits: bool,
+}
+
+/// What is stored of an event whose stack copies are not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Unwound {
+    /// The user's registers that were asked for, as a mask.
+    pub registers: u64,
+    /// The most addresses in a chain, where they have a limit.
+    pub depth: Option<u16>,
 }
 
 /// The per-event choices that override a command's options.
@@ -107,6 +120,19 @@ impl Event {
         self.attr.flags.set(AttrFlags::EXCLUDE_KERNEL, level == Level::User);
         self.attr.flags.set(AttrFlags::EXCLUDE_USER, level == Level::Kernel);
         self.wishes.own_levels = true;
+    }
+
+    /// Its attributes as a recording states them, which describe its samples as they are stored.
+    pub(crate) fn stored_attr(&self) -> Attr {
+        let mut attr = self.attr;
+        if let Some(Unwound { registers, depth }) = self.unwound {
+            attr = attr.with_unwound_stacks(registers);
+            attr.sample_max_stack = depth.unwrap_or(attr.sample_max_stack);
+        }
+        if self.takes_waits {
+            attr.flags -= AttrFlags::CONTEXT_SWITCH;
+        }
+        attr
     }
 
     /// Whether it does without the kernel, which the event that was asked for does not.

@@ -1,20 +1,21 @@
 //! From the rings to a file.
 //!
 //! ```text
-//! rings -> this thread: Sampler -> rounds -> Sink's thread: count, note hits, compress, write -> file
+//! rings -> this thread: Sampler -> rounds -> Sink's thread: unwind, pair waits, note hits, compress, write -> file
 //!                                                          \-> Keeper's threads: the build-id cache
 //! ```
 //!
-//! This thread only drains, so a slow disk or a slow stage costs no samples until the backlog reaches its bound. A
-//! stage that rewrites samples belongs in the sink, where it sees each round of whole records before it is written.
+//! This thread only drains, so a slow disk or a slow stage costs no samples until the backlog reaches its bound.
 
 mod describe;
 mod hits;
 mod keeper;
 mod kernel;
 mod output;
+mod rewriter;
 mod sink;
 mod tasks;
+mod waits;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ use crate::sample::{Sampler, Sampling};
 use crate::{Ending, Machine, Notify, Supervision, Supervisor, Target};
 use keeper::Keeper;
 use output::Files;
+use rewriter::Rewriter;
 use sink::{Message, Sink};
 use tasks::Tasks;
 
@@ -148,26 +150,33 @@ pub struct Summary {
 /// Records until the workload or the target ends, or a signal or a command says so.
 pub fn record(recording: &Recording, destination: Destination, machine: &Machine, notify: Notify) -> Result<Summary> {
     recording.target.check()?;
-    let events = if recording.events.is_empty() { usual_events(machine)? } else { recording.events.clone() };
+    let events = if recording.events.is_empty() {
+        usual_events(&recording.sampling, machine)?
+    } else {
+        recording.events.clone()
+    };
     let mut supervisor = Supervisor::new(&recording.supervision, notify)?;
     let scope = recording.target.scope(supervisor.prepare(matches!(destination, Destination::StandardOutput))?);
     let mut sampler = Sampler::open(events, &recording.sampling, &recording.target, scope, machine, &supervisor)?;
     let build_id_cache = recording.cache.clone().map(BuildIdCache::new);
     let locator = Locator::new(Settings { build_id_cache, ..Settings::default() });
-    let mut header = sampler.header().clone();
+    let mut header = sampler.stored_header();
     describe::add_features(&mut header, recording, machine)?;
     let tasks = Tasks::new(recording, scope, &header, &locator);
     let mut summary = std::thread::scope(|threads| {
         let keeper = Keeper::start(threads, &locator, recording.build_ids, notify);
         header.build_ids = keeper.build_ids();
         let files = Files::create(destination, &recording.storage, &header, notify)?;
-        let sink = Sink::new(header, files, tasks, keeper, !sampler.overwrites());
+        let rewriter = Rewriter::new(sampler.header(), &header, &locator);
+        // The rewriter, and then a paced reader, each hold a round until the next. So that follows at once.
+        let passes = 1 + usize::from(rewriter.is_some()) + usize::from(recording.pace.is_some());
+        let sink = Sink::new(header, files, tasks, keeper, rewriter, !sampler.overwrites());
         // Tracking starts before `/proc` is read, so that nothing falls between the two.
         sampler.start_tracking()?;
-        let (messages, inbox) = mpsc::sync_channel((BACKLOG / sampler.capacity().max(1)).clamp(2, 256));
+        let (messages, inbox) = mpsc::sync_channel(passes * (BACKLOG / sampler.capacity().max(1)).clamp(2, 256));
         let (give_back, spare) = mpsc::channel();
         let writer = threads.spawn(move || sink.run(inbox, give_back));
-        let pumped = Pump { sampler: &mut sampler, messages, spare }.run(&mut supervisor, recording);
+        let pumped = Pump { sampler: &mut sampler, messages, spare, passes }.run(&mut supervisor, recording);
         let written = writer.join().map_err(|_| anyhow!("the thread that writes the recording has failed"))?;
         pumped.and(written)
     })?;
@@ -175,8 +184,9 @@ pub fn record(recording: &Recording, destination: Destination, machine: &Machine
     Ok(summary)
 }
 
-fn usual_events(machine: &Machine) -> Result<Vec<Event>> {
-    let mut events = crate::event::parse("cycles:P", machine)?;
+fn usual_events(sampling: &Sampling, machine: &Machine) -> Result<Vec<Event>> {
+    // Only time can be added to waits.
+    let mut events = crate::event::parse(if sampling.off_cpu { "cpu-clock" } else { "cycles:P" }, machine)?;
     events.iter_mut().for_each(|event| event.wishes.implicit = true);
     Ok(events)
 }
@@ -187,6 +197,8 @@ struct Pump<'a> {
     messages: SyncSender<Message>,
     /// Buffers that the sink is done with. The first says that it has written what was there before.
     spare: Receiver<Vec<u8>>,
+    /// How often the rings are emptied each time.
+    passes: usize,
 }
 
 impl Pump<'_> {
@@ -199,7 +211,7 @@ impl Pump<'_> {
             self.sampler.start_sampling()?;
         }
         supervisor.start(self.sampler.counters())?;
-        let mut is_heard = self.send(Message::Begun);
+        let mut is_heard = self.send(Message::Begun) && (!recording.sampling.off_cpu || self.pass_round(Vec::new()));
         let storage = &recording.storage;
         let next_due = || storage.switch_every.and_then(|period| Instant::now().checked_add(period));
         let (mut next_switch, mut interval) = (next_due(), TICK);
@@ -215,9 +227,7 @@ impl Pump<'_> {
                 let batch = self.everything()?;
                 is_heard = self.send(Message::Round(batch)) && self.send(Message::Switch);
             } else {
-                // A second round at once settles the first, which a paced reader would otherwise get one pace late.
-                let mut rounds = 0..if recording.pace.is_some() { 2 } else { 1 };
-                is_heard = rounds.all(|_| self.pass_round(self.spare.try_recv().unwrap_or_default()));
+                is_heard = (0..self.passes).all(|_| self.pass_round(self.spare.try_recv().unwrap_or_default()));
             }
         }
         self.sampler.stop()?;

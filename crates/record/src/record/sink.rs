@@ -11,6 +11,7 @@ use super::Summary;
 use super::hits::Hits;
 use super::keeper::Keeper;
 use super::output::Files;
+use super::rewriter::Rewriter;
 use super::tasks::Tasks;
 
 pub enum Message {
@@ -27,6 +28,7 @@ pub struct Sink<'a> {
     files: Files<'a>,
     tasks: Tasks<'a>,
     keeper: Keeper<'a>,
+    rewriter: Option<Rewriter>,
     hits: Hits,
     /// False where samples come long after the records around them, so that readers must sort the whole file.
     marks_rounds: bool,
@@ -41,13 +43,21 @@ pub struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(header: Header, files: Files<'a>, tasks: Tasks<'a>, keeper: Keeper<'a>, marks_rounds: bool) -> Self {
+    pub fn new(
+        header: Header,
+        files: Files<'a>,
+        tasks: Tasks<'a>,
+        keeper: Keeper<'a>,
+        rewriter: Option<Rewriter>,
+        marks_rounds: bool,
+    ) -> Self {
         let (hits, summary) = (Hits::new(keeper.policy()), Summary::default());
         Self {
             header,
             files,
             tasks,
             keeper,
+            rewriter,
             hits,
             marks_rounds,
             has_begun: false,
@@ -80,14 +90,18 @@ impl<'a> Sink<'a> {
                     self.files.commit()?;
                     self.has_begun = true;
                 }
-                Message::Switch => self.switch()?,
-                Message::Round(mut batch) => {
+                Message::Switch => {
+                    self.flush()?;
+                    self.switch()?;
+                }
+                Message::Round(batch) => {
+                    let mut batch = self.rewrite(batch)?;
                     self.write_round(&batch)?;
                     let may_end = self.has_begun && !batch.is_empty();
                     batch.clear();
                     let _ = spare.send(batch);
                     if may_end && self.files.has_reached_limit() {
-                        break;
+                        return Ok(());
                     }
                     if may_end && self.files.is_due_to_switch() {
                         self.switch()?;
@@ -95,11 +109,26 @@ impl<'a> Sink<'a> {
                 }
             }
         }
-        Ok(())
+        self.flush()
+    }
+
+    fn rewrite(&mut self, round: Vec<u8>) -> Result<Vec<u8>> {
+        match &mut self.rewriter {
+            Some(rewriter) => rewriter.rewrite(round, &self.header),
+            None => Ok(round),
+        }
+    }
+
+    /// Writes the records that wait for another round.
+    fn flush(&mut self) -> Result<()> {
+        let rest = self.rewrite(Vec::new())?;
+        if rest.is_empty() { Ok(()) } else { self.write_round(&rest) }
     }
 
     fn write_what_was_there(&mut self) -> Result<()> {
         let records = self.tasks.describe(&self.header, !self.has_begun);
+        // By the time of a later file, the unwinder knows all this, and more.
+        let records = if self.has_begun { records } else { self.rewrite(records)? };
         self.write_round(&records)
     }
 

@@ -1,15 +1,22 @@
 //! From events and options to the attributes that the kernel gets.
 
 use anyhow::{Result, ensure};
-use perfx_data::attr::{kind, software};
+use perfx_data::attr::{BranchSampleType, kind, software};
 use perfx_data::{Attr, AttrFlags, ReadFormat, SampleType};
 
 use super::{CallGraph, Rate, Sampling, highest_frequency, parse_branch_filter, parse_registers};
-use crate::event::{Event, groups};
+use crate::event::{Event, Unwound, Wishes, groups};
+use crate::machine::kernel_setting;
 use crate::{Notice, Notify, Scope, Supervision, Target};
 
 const USUAL_FREQUENCY: u64 = 4000;
+/// Each sample that is to be unwound takes 64 kB of its ring.
+const UNWINDING_FREQUENCY: u64 = 1000;
 const USUAL_STACK_COPY: u32 = 8192;
+/// Holds the frames of the few functions between a sample and the nearest frame record.
+const MENDING_STACK_COPY: u32 = 512;
+/// The registers that those functions' rules start from.
+const MENDING_REGISTERS: &str = if cfg!(target_arch = "aarch64") { "x29,lr,sp,pc" } else { "bp,sp,ip" };
 
 /// What makes the kernel report threads and code.
 const TRACKING: AttrFlags = AttrFlags::MMAP
@@ -33,12 +40,16 @@ pub struct Plan<'a> {
 impl Plan<'_> {
     /// Completes the events' attributes. Exactly one event, added if need be, tracks threads and code.
     pub fn configure(&self, mut events: Vec<Event>) -> Result<Vec<Event>> {
+        if self.sampling.off_cpu {
+            events.push(self.event_of_waits(&events)?);
+        }
+        let is_live = !self.sampling.overwrite && !events.iter().any(is_overwritten);
         let mut is_lowered = false;
         for group in groups(&events) {
             let (leader_reads, has_members) = (events[group.start].wishes.sample_read, group.len() > 1);
             for event in &mut events[group] {
                 ensure!(event.tool.is_none(), "`{}` can be counted with `stat`, but not sampled", event.name);
-                self.configure_event(event)?;
+                self.configure_event(event, is_live)?;
                 self.read_counts(event, leader_reads, has_members);
                 is_lowered |= self.limit_frequency(&mut event.attr)?;
             }
@@ -62,6 +73,38 @@ impl Plan<'_> {
             events.iter_mut().for_each(|event| event.attr.sample_type |= id);
         }
         Ok(events)
+    }
+
+    /// The event that samples each thread as it leaves a CPU, and tells when it is back.
+    fn event_of_waits(&self, others: &[Event]) -> Result<Event> {
+        let sampling = self.sampling;
+        ensure!(self.target.cpus.is_none(), "a thread may come back on any CPU, so `--off-cpu` does not go with `-C`");
+        ensure!(
+            !sampling.overwrite && !others.iter().any(is_overwritten),
+            "waits are measured while recording, so `--off-cpu` does not go with `--overwrite`"
+        );
+        ensure!(
+            !sampling.omitted_fields.intersects(SampleType::TIME | SampleType::PERIOD)
+                && others.iter().all(|other| other.wishes.time != Some(false)),
+            "`--off-cpu` needs the time and the period of each sample"
+        );
+        let attr = Attr {
+            kind: kind::SOFTWARE,
+            config: software::CONTEXT_SWITCHES,
+            flags: AttrFlags::CONTEXT_SWITCH,
+            ..Attr::default()
+        };
+        let wishes = Wishes {
+            rate: Some(Rate::Period(1)),
+            // Only a hardware event has branch records.
+            call_graph: matches!(sampling.call_graph, CallGraph::None | CallGraph::Lbr)
+                .then(|| sampling.best_call_graph()),
+            branches: Some(BranchSampleType::empty()),
+            own_levels: true,
+            ..Wishes::default()
+        };
+        let cgroup = others.first().and_then(|first| first.cgroup.clone());
+        Ok(Event { name: perfx_data::Event::WAITS.into(), attr, wishes, cgroup, takes_waits: true, ..Event::default() })
     }
 
     pub fn is_per_thread(&self) -> bool {
@@ -94,10 +137,11 @@ impl Plan<'_> {
         attr.clockid = sampling.clock.unwrap_or(0);
     }
 
-    fn configure_event(&self, event: &mut Event) -> Result<()> {
+    fn configure_event(&self, event: &mut Event, is_live: bool) -> Result<()> {
         self.base(event);
         let sampling = self.sampling;
-        if let Some(level) = sampling.level {
+        // Threads leave their CPUs in the kernel, whatever else is sampled.
+        if let Some(level) = sampling.level.filter(|_| !event.takes_waits) {
             event.restrict(level);
         }
         self.set_rate(event)?;
@@ -114,7 +158,7 @@ impl Plan<'_> {
         }
         attr.branch_sample_type = wishes.branches.unwrap_or(sampling.branches);
         (attr.sample_regs_user, attr.sample_regs_intr) = (sampling.user_registers, sampling.interrupt_registers);
-        self.add_call_graph(event)?;
+        self.add_call_graph(event, is_live)?;
         let attr = &mut event.attr;
         attr.sample_type.set(SampleType::BRANCH_STACK, !attr.branch_sample_type.is_empty());
         attr.sample_type.set(SampleType::REGS_USER, attr.sample_regs_user != 0);
@@ -123,36 +167,63 @@ impl Plan<'_> {
     }
 
     fn set_rate(&self, event: &mut Event) -> Result<()> {
+        let is_unwound = matches!(self.call_graph(event), CallGraph::Unwind(_));
+        let frequency = if is_unwound { UNWINDING_FREQUENCY } else { USUAL_FREQUENCY };
         let attr = &mut event.attr;
         let counts_each = matches!(attr.kind, kind::TRACEPOINT | kind::BREAKPOINT) || attr.is_dummy();
-        let usual = if counts_each { Rate::Period(1) } else { Rate::Frequency(USUAL_FREQUENCY) };
+        let usual = if counts_each { Rate::Period(1) } else { Rate::Frequency(frequency) };
         let rate = event.wishes.rate.or(self.sampling.rate).unwrap_or(usual);
         let (Rate::Frequency(number) | Rate::Period(number)) = rate;
         ensure!((1..1 << 63).contains(&number), "the period or frequency of `{}` cannot be {number}", event.name);
         let is_frequency = matches!(rate, Rate::Frequency(_));
         attr.flags.set(AttrFlags::FREQ, is_frequency);
         // With this field, the kernel samples a tracepoint every time, whatever its period.
-        attr.sample_type.set(SampleType::PERIOD, is_frequency || attr.kind == kind::TRACEPOINT && number == 1);
+        attr.sample_type
+            .set(SampleType::PERIOD, is_frequency || event.takes_waits || attr.kind == kind::TRACEPOINT && number == 1);
         attr.sample_period = if self.sampling.no_samples { 0 } else { number };
         Ok(())
     }
 
-    fn add_call_graph(&self, event: &mut Event) -> Result<()> {
-        let (attr, wishes) = (&mut event.attr, &event.wishes);
-        let implied = self.sampling.call_graph == CallGraph::None && wishes.max_stack.is_some();
+    fn call_graph(&self, event: &Event) -> CallGraph {
+        let implied = self.sampling.call_graph == CallGraph::None && event.wishes.max_stack.is_some();
         let usual = if implied { CallGraph::FramePointers(None) } else { self.sampling.call_graph };
-        match wishes.call_graph.unwrap_or(usual) {
+        event.wishes.call_graph.unwrap_or(usual)
+    }
+
+    /// `is_live` says that all records reach the recorder as they are made, which it needs to unwind them.
+    fn add_call_graph(&self, event: &mut Event, is_live: bool) -> Result<()> {
+        let mode = self.call_graph(event);
+        let (attr, wishes) = (&mut event.attr, &event.wishes);
+        let can_unwind = CallGraph::CAN_UNWIND && is_live && !attr.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER);
+        let registers = attr.sample_regs_user;
+        match mode {
             CallGraph::None => return Ok(()),
+            CallGraph::FramePointers(depth) if can_unwind => {
+                let limit = || kernel_setting("perf_event_max_stack").and_then(|limit| limit.try_into().ok());
+                let depth = wishes.max_stack.or(depth).filter(|&depth| depth > 0).or_else(limit);
+                attr.sample_max_stack = depth.unwrap_or(0);
+                copy_stack(attr, MENDING_STACK_COPY, parse_registers(Some(MENDING_REGISTERS))?);
+                event.unwound = Some(Unwound { registers, depth });
+            }
             CallGraph::FramePointers(depth) => {
                 attr.sample_max_stack = depth.unwrap_or(0);
                 // On arm64, a leaf's caller is in the link register, and not yet in the chain.
                 attr.sample_regs_user |= parse_registers(Some("lr")).unwrap_or(0);
             }
             CallGraph::Dwarf(size) => {
-                attr.sample_stack_user = CallGraph::copy_size(wishes.stack_size.or(size).unwrap_or(USUAL_STACK_COPY))?;
-                attr.sample_regs_user = parse_registers(None)?;
-                attr.sample_type |= SampleType::STACK_USER;
+                let size = CallGraph::copy_size(wishes.stack_size.or(size).unwrap_or(USUAL_STACK_COPY))?;
+                copy_stack(attr, size, parse_registers(None)?);
                 attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            }
+            CallGraph::Unwind(size) => {
+                ensure!(
+                    can_unwind,
+                    "`unwind` is for x86-64 and arm64, without `--overwrite` or `--kernel-callchains`; use `fp` or `dwarf`"
+                );
+                let size = CallGraph::copy_size(wishes.stack_size.or(size).unwrap_or(CallGraph::LARGEST_COPY))?;
+                copy_stack(attr, size, parse_registers(None)?);
+                attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+                event.unwound = Some(Unwound { registers, depth: wishes.max_stack.filter(|&depth| depth > 0) });
             }
             CallGraph::Lbr => {
                 ensure!(
@@ -207,7 +278,7 @@ impl Plan<'_> {
         let is_by_cpu = self.scope == Scope::Cpus || self.target.cpus.is_some();
         let mut flags = (TRACKING | self.sampling.tracking) - self.sampling.omitted_tracking;
         // perf's unwinders find where a program was loaded by its first mapping, which holds no code.
-        if events.iter().any(|event| event.attr.has_stack_copies()) {
+        if events.iter().any(|event| event.stored_attr().has_stack_copies()) {
             flags |= AttrFlags::MMAP_DATA;
         }
         match events.first_mut() {
@@ -222,4 +293,14 @@ impl Plan<'_> {
             }
         }
     }
+}
+
+fn is_overwritten(event: &Event) -> bool {
+    event.wishes.overwrite == Some(true)
+}
+
+fn copy_stack(attr: &mut Attr, size: u32, registers: u64) {
+    attr.sample_stack_user = size;
+    attr.sample_regs_user |= registers;
+    attr.sample_type |= SampleType::STACK_USER;
 }

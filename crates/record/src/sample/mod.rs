@@ -9,8 +9,10 @@ mod options;
 mod registers;
 mod ring;
 mod sampler;
+mod sleepers;
 mod stack_copy;
 
 pub use options::{CallGraph, Rate, Sampling, highest_frequency, parse_branch_filter};
 pub use registers::parse_registers;
 pub(crate) use sampler::Sampler;
+pub(crate) use sleepers::EVERY_THREAD;

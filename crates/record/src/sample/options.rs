@@ -20,6 +20,8 @@ pub struct Sampling {
     pub no_samples: bool,
     /// How stacks are taken.
     pub call_graph: CallGraph,
+    /// Whether the times that threads are off their CPUs are sampled too. That needs a [`Self::clock`].
+    pub off_cpu: bool,
     /// Fields to add to the usual ones.
     pub fields: SampleType,
     /// Usual fields to leave out.
@@ -54,6 +56,18 @@ pub struct Sampling {
     pub ring_size: Option<usize>,
 }
 
+impl Sampling {
+    /// The way to whole stacks that asks the least of the program.
+    pub fn best_call_graph(&self) -> CallGraph {
+        let is_for_kernel = self.flags.contains(AttrFlags::EXCLUDE_CALLCHAIN_USER);
+        if CallGraph::CAN_UNWIND && !self.overwrite && !is_for_kernel {
+            CallGraph::Unwind(None)
+        } else {
+            CallGraph::FramePointers(None)
+        }
+    }
+}
+
 /// How often an event is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -78,13 +92,17 @@ pub enum CallGraph {
     FramePointers(Option<u16>),
     /// The kernel copies this many bytes of stack, to be unwound later.
     Dwarf(Option<u32>),
+    /// The same, but the recorder unwinds the copy, and stores only the chain.
+    Unwind(Option<u32>),
     /// The CPU keeps the calls in its branch records.
     Lbr,
 }
 
 impl CallGraph {
     /// The most bytes of stack that fit into a sample.
-    const LARGEST_COPY: u32 = 65_528;
+    pub(super) const LARGEST_COPY: u32 = 65_528;
+    /// Whether the unwinder knows this machine.
+    pub(super) const CAN_UNWIND: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
     /// Checks the size of a stack copy, and rounds it up to whole words.
     pub fn copy_size(bytes: u32) -> Result<u32> {
@@ -98,16 +116,16 @@ impl FromStr for CallGraph {
 
     fn from_str(text: &str) -> Result<Self> {
         let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size.trim())));
+        let parse = |size: &str| Self::copy_size(size.parse().with_context(|| format!("the size after `{mode},`"))?);
+        let bytes = || size.map(parse).transpose();
         Ok(match (mode.trim().to_ascii_lowercase().as_str(), size) {
             ("no" | "none", None) => Self::None,
             ("fp", Some("defer")) => bail!("deferred call chains are not supported; use `fp`"),
             ("fp", depth) => Self::FramePointers(depth.map(str::parse).transpose().context("the depth after `fp,`")?),
-            ("dwarf", None) => Self::Dwarf(None),
-            ("dwarf", Some(size)) => {
-                Self::Dwarf(Some(Self::copy_size(size.parse().context("the size after `dwarf,`")?)?))
-            }
+            ("dwarf", _) => Self::Dwarf(bytes()?),
+            ("unwind", _) => Self::Unwind(bytes()?),
             ("lbr", None) => Self::Lbr,
-            _ => bail!("`{text}` is not `fp[,DEPTH]`, `dwarf[,BYTES]` or `lbr`"),
+            _ => bail!("`{text}` is not `fp[,DEPTH]`, `unwind[,BYTES]`, `dwarf[,BYTES]` or `lbr`"),
         })
     }
 }

@@ -14,6 +14,7 @@ use super::Sampling;
 use super::attributes::Plan;
 use super::duplicates::Duplicates;
 use super::ring::Ring;
+use super::sleepers::Sleepers;
 use super::stack_copy::append_trimmed;
 use crate::counter::Site;
 use crate::event::{Event, groups};
@@ -24,7 +25,7 @@ use crate::{Machine, Scope, Supervisor, Target};
 
 /// What the kernel lets every user lock for each CPU.
 const USUAL_RING: usize = 512 << 10;
-const LARGEST_RING: usize = 8 << 20;
+const LARGEST_RING: usize = 32 << 20;
 /// Holds any one record.
 const SMALLEST_RING: usize = 128 << 10;
 /// All rings together stay below this, unless there are thousands.
@@ -46,6 +47,7 @@ pub struct Sampler {
     header: Header,
     scope: Scope,
     duplicates: Option<Duplicates>,
+    sleepers: Option<Sleepers>,
 }
 
 impl Sampler {
@@ -65,6 +67,7 @@ impl Sampler {
         let channels = connect(&counters, sampling.ring_size)?;
         Ok(Self {
             header: header_of(&counters)?,
+            sleepers: Sleepers::of(&counters, target, scope),
             counters,
             channels,
             scope,
@@ -75,6 +78,13 @@ impl Sampler {
     /// The events as they were opened, with their counters' ids and their groups.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The same, as their samples are to be stored.
+    pub fn stored_header(&self) -> Header {
+        let mut header = self.header.clone();
+        header.event_ids().zip(&self.counters.events).for_each(|(id, event)| header.set_attr(id, event.stored_attr()));
+        header
     }
 
     pub fn counters(&self) -> &Counters {
@@ -123,6 +133,9 @@ impl Sampler {
 
     /// Appends the whole records that have come since the last call: one round, in which each ring's are in order.
     pub fn take(&mut self, batch: &mut Vec<u8>) {
+        if let Some(sleepers) = &mut self.sleepers {
+            sleepers.catch_up(&self.counters, batch);
+        }
         for (index, channel) in self.channels.iter_mut().enumerate().filter(|(_, channel)| !channel.backward) {
             channel.ring.drain(|record| keep(&self.header, &mut self.duplicates, index, record, batch));
         }
@@ -260,12 +273,16 @@ fn usual_size(events: &[Event], rings: usize) -> usize {
     let bytes_per_second = |event: &Event| {
         let rate =
             if event.attr.flags.contains(AttrFlags::FREQ) { event.attr.sample_period } else { GUESSED_FREQUENCY };
-        rate.saturating_mul(USUAL_SAMPLE + u64::from(event.attr.sample_stack_user))
+        // A recorder that unwinds competes with the workload for longer.
+        let margin = if event.unwound.is_some() { 2 } else { 1 };
+        rate.saturating_mul(margin * (USUAL_SAMPLE + u64::from(event.attr.sample_stack_user)))
     };
     let wanted =
         events.iter().filter(|event| !event.attr.is_dummy()).map(bytes_per_second).fold(0, u64::saturating_add) / 8;
     let affordable = 1 << (RING_BUDGET / rings.max(1)).max(1).ilog2();
-    (wanted.min(LARGEST_RING as u64) as usize).max(USUAL_RING).min(affordable).max(SMALLEST_RING)
+    // The copies that mend frame pointers must not leave room for fewer samples.
+    let least = if events.iter().any(|event| event.unwound.is_some()) { 4 * USUAL_RING } else { USUAL_RING };
+    (wanted.min(LARGEST_RING as u64) as usize).max(least).min(affordable).max(SMALLEST_RING)
 }
 
 fn header_of(counters: &Counters) -> Result<Header> {

@@ -74,10 +74,10 @@ impl<'a> Layout<'a> {
         for column in &query.table.columns {
             let (content, header, width) = match *column {
                 Column::Measure(measure) => {
-                    let each =
-                        match measure {
- Measure::Samples | Measure::Period | Measure::Seconds | Measure::ChildrenSeconds => COUNT_WIDTH,
- _ => SHARE_WIDTH, };
+                    let each = match measure {
+                        Measure::Samples | Measure::Period | Measure::Seconds | Measure::ChildrenSeconds => COUNT_WIDTH,
+                        _ => SHARE_WIDTH,
+                    };
                     (Content::Measure(measure), measure.header(shows_children), each * histogram.events().len())
                 }
                 Column::Key(key) => {
