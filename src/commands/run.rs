@@ -77,7 +77,9 @@ fn summarise(path: PathBuf, context: &Context) -> Result<bool> {
     session.selection.wall = wall;
     let profile = session.fold(needs)?;
     let Some(event) = profile.rows().map(|row| row.event).min() else {
-        context.terminal.say("No sample was taken: the command hardly ran. Give it more work, or raise -F.");
+        context
+            .terminal
+            .say("No sample was taken: the command hardly ran. Give it more work, raise -F, or add --off-cpu.");
         return Ok(wall.is_some());
     };
     let names = profile.resolve(detail);

@@ -199,3 +199,13 @@ fn frame_pointers_get_the_caller_of_a_leaf_without_a_frame() {
         "{registers:?}"
     );
 }
+
+#[test]
+fn a_program_that_is_overwritten_as_it_ends_does_not_end_the_recording() {
+    need_profiling!();
+    let scratch = crate::workload::with_program();
+    // The tables are mapped during the first phase, and the last samples need more of them once the file is empty.
+    scratch.write("job", "for i in 1 2 3; do cp prog p; ./p phases 150; : >p; ./prog burn 50; done");
+    perfx(&scratch, "record -N -e cpu-clock:u -o perf.data --call-graph unwind sh job");
+    assert_contains(&perfx(&scratch, "script -F ip,sym"), "outer");
+}

@@ -59,7 +59,10 @@ fn a_span_of_time_takes_its_part_of_a_wait_into_every_export() {
     let folded = perfx(&scratch, "export --format folded --wall --time 1.3,1.45");
     assert_eq!(rows(&folded), ["prog;main;nap;[sleeping] 100000000", "prog;main;work;[waiting for a CPU] 50000000"]);
     let firefox = perfx(&scratch, "export --format firefox --wall");
-    assert!(firefox.contains("[sleeping]") && firefox.contains("300.0"), "{firefox}");
+    assert!(
+        firefox.contains("[sleeping]") && firefox.contains(",300.0,100.0]") && firefox.contains(",10000,0,0]"),
+        "{firefox}"
+    );
     perfx(&scratch, "flamegraph --wall");
     assert_contains(&scratch.sh("cat flamegraph.svg"), "[waiting for a CPU]");
 }
@@ -106,7 +109,7 @@ fn run_shows_that_threads_wait_for_a_cpu_and_do_not_sleep() {
     need!(may_profile(1), "kernel.perf_event_paranoid forbids profiling the kernel");
     let scratch = with_program();
     let summary = perfx(&scratch, "run -N --off-cpu ./prog competes");
-    for part in ["s of running and waiting", "[waiting for a CPU]", "report --wall"] {
+    for part in ["s of running and waiting", "[waiting for a CPU]", "computes < rival", "report --wall"] {
         assert_contains(&summary, part);
     }
     let folded = perfx(&scratch, "export --format folded --wall");

@@ -180,6 +180,11 @@ impl Attr {
         self.kind == kind::SOFTWARE && matches!(self.config, software::CPU_CLOCK | software::TASK_CLOCK)
     }
 
+    /// Whether the event happens when a thread leaves its CPU.
+    pub fn counts_switches(&self) -> bool {
+        self.kind == kind::SOFTWARE && self.config == software::CONTEXT_SWITCHES
+    }
+
     /// Whether the event's data addresses are worth looking up in the process's mappings, as those of page faults are.
     pub fn samples_mapped_data(&self) -> bool {
         self.kind == kind::SOFTWARE && software::PAGE_FAULTS.contains(&self.config)

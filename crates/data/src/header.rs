@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use crate::attr::{Attr, AttrFlags, SampleType, kind, software};
+use crate::attr::{Attr, AttrFlags, SampleType, kind};
 use crate::features::{self, Feature, Features};
 use crate::record::{misc, write_record};
 use crate::sample::{Head, Layout, Sample};
@@ -41,7 +41,7 @@ impl Event {
 
     /// Whether its periods are the nanoseconds of waits. perf's event of that name is made by BPF, in other layouts.
     pub fn is_waits(&self) -> bool {
-        self.name == Self::WAITS && (self.attr.kind, self.attr.config) == (kind::SOFTWARE, software::CONTEXT_SWITCHES)
+        self.name == Self::WAITS && self.attr.counts_switches()
     }
 
     /// What it counts and what its samples hold.

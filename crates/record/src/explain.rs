@@ -64,7 +64,7 @@ fn missing_permission(event: &Event, site: Site) -> String {
     let needs = [
         (attr.kind == kind::TRACEPOINT && attr.sample_type.contains(SampleType::RAW), -1, "recording a tracepoint"),
         (site.thread.is_none(), 0, "profiling whole CPUs"),
-        (event.takes_waits, 1, "`--off-cpu`"),
+        (event.rewriting.takes_waits, 1, "`--off-cpu`"),
         (sees_kernel || attr.sample_type.contains(SampleType::PHYS_ADDR), 1, "profiling the kernel"),
         (true, 2, "profiling"),
     ];

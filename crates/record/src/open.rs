@@ -172,7 +172,7 @@ impl Counters {
 
     /// Starts or stops the events that `chosen` picks.
     pub fn set_enabled(&self, enabled: bool, chosen: impl Fn(&Event) -> bool) -> Result<()> {
-        let waits = self.events.iter().find(|event| event.takes_waits && chosen(event));
+        let waits = self.events.iter().find(|event| event.rewriting.takes_waits && chosen(event));
         let now = || waits.map(|event| (enabled, read_clock(event.attr.clockid).0));
         // No record of the event lies outside these times.
         let start = now().filter(|_| enabled);

@@ -1,7 +1,9 @@
 //! What `run` prints: the hot functions and who calls them, on one screen.
 
 use perfx_data::EventId;
-use perfx_profile::query::{CallTree, ChainOrder, Column, Histogram, Measure, Query, Scope, Table, Threshold};
+use perfx_profile::query::{
+    CallTree, Category, ChainOrder, Column, Histogram, Measure, Query, Scope, Table, Threshold,
+};
 use perfx_profile::{Frame, FunctionId, Wall};
 
 use crate::report::frame_label;
@@ -10,6 +12,7 @@ use crate::text::{Text, escape, heat_color, percent, shorten};
 /// The lines above and below the functions, and one for the prompt.
 const OTHER_LINES: usize = 7;
 const CALLERS_PER_FUNCTION: usize = 2;
+const STACKS_PER_WAIT: usize = 8;
 /// A caller with less of a function's time than this is not worth a line.
 const LEAST_CALLER_PERCENT: f64 = 10.0;
 const FILE_WIDTH: usize = 20;
@@ -71,7 +74,16 @@ pub fn summary(scope: &Scope, event: EventId, screen: Screen) -> Vec<u8> {
         entries.iter().zip(histogram.call_trees(&entries, Threshold::PercentOfSiblings(LEAST_CALLER_PERCENT)))
     {
         let stat = &histogram.stats(entry)[0];
-        let callers = callers(&tree, stat.inclusive.period);
+        let function = scope.names.function(FunctionId(histogram.cell(entry, 0).0 as u32));
+        let is_wait = Category::of(function, &scope.profile.files) == Category::Waiting;
+        let waits = if is_wait { tree.stacks(total.period / 100) } else { Vec::new() };
+        let callers = if waits.is_empty() {
+            callers(&tree, stat.inclusive.period)
+        } else {
+            // Most waits end in the same few calls, so it takes whole stacks to tell them apart.
+            let heaviest = waits.iter().take(STACKS_PER_WAIT.min(room / 2));
+            heaviest.map(|(cost, frames)| (percent(cost.period, stat.inclusive.period), &frames[1..])).collect()
+        };
         let Some(left) = room.checked_sub(1 + callers.len()) else { break };
         room = left;
         for share in [stat.own.period, stat.inclusive.period].map(|period| percent(period, total.period)) {

@@ -55,6 +55,13 @@ pub struct Event {
     pub cgroup: Option<String>,
     /// What its own terms and modifiers ask for beyond [`Self::attr`].
     pub wishes: Wishes,
+    /// What the recorder makes of its samples.
+    pub rewriting: Rewriting,
+}
+
+/// How an event's stored samples differ from those that the kernel takes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rewriting {
     /// Set where the recorder makes call chains of its stack copies.
     pub(crate) unwound: Option<Unwound>,
     /// Whether the recorder makes waits of its samples.
@@ -125,11 +132,11 @@ impl Event {
     /// Its attributes as a recording states them, which describe its samples as they are stored.
     pub(crate) fn stored_attr(&self) -> Attr {
         let mut attr = self.attr;
-        if let Some(Unwound { registers, depth }) = self.unwound {
+        if let Some(Unwound { registers, depth }) = self.rewriting.unwound {
             attr = attr.with_unwound_stacks(registers);
             attr.sample_max_stack = depth.unwrap_or(attr.sample_max_stack);
         }
-        if self.takes_waits {
+        if self.rewriting.takes_waits {
             attr.flags -= AttrFlags::CONTEXT_SWITCH;
         }
         attr

@@ -13,6 +13,7 @@ mod keeper;
 mod kernel;
 mod output;
 mod rewriter;
+mod shrinking;
 mod sink;
 mod tasks;
 mod waits;

@@ -5,7 +5,7 @@ use perfx_data::attr::{BranchSampleType, kind, software};
 use perfx_data::{Attr, AttrFlags, ReadFormat, SampleType};
 
 use super::{CallGraph, Rate, Sampling, highest_frequency, parse_branch_filter, parse_registers};
-use crate::event::{Event, Unwound, Wishes, groups};
+use crate::event::{Event, Rewriting, Unwound, Wishes, groups};
 use crate::machine::kernel_setting;
 use crate::{Notice, Notify, Scope, Supervision, Target};
 
@@ -103,8 +103,9 @@ impl Plan<'_> {
             own_levels: true,
             ..Wishes::default()
         };
+        let rewriting = Rewriting { takes_waits: true, unwound: None };
         let cgroup = others.first().and_then(|first| first.cgroup.clone());
-        Ok(Event { name: perfx_data::Event::WAITS.into(), attr, wishes, cgroup, takes_waits: true, ..Event::default() })
+        Ok(Event { name: perfx_data::Event::WAITS.into(), attr, wishes, cgroup, rewriting, ..Event::default() })
     }
 
     pub fn is_per_thread(&self) -> bool {
@@ -141,7 +142,7 @@ impl Plan<'_> {
         self.base(event);
         let sampling = self.sampling;
         // Threads leave their CPUs in the kernel, whatever else is sampled.
-        if let Some(level) = sampling.level.filter(|_| !event.takes_waits) {
+        if let Some(level) = sampling.level.filter(|_| !event.rewriting.takes_waits) {
             event.restrict(level);
         }
         self.set_rate(event)?;
@@ -178,8 +179,10 @@ impl Plan<'_> {
         let is_frequency = matches!(rate, Rate::Frequency(_));
         attr.flags.set(AttrFlags::FREQ, is_frequency);
         // With this field, the kernel samples a tracepoint every time, whatever its period.
-        attr.sample_type
-            .set(SampleType::PERIOD, is_frequency || event.takes_waits || attr.kind == kind::TRACEPOINT && number == 1);
+        attr.sample_type.set(
+            SampleType::PERIOD,
+            is_frequency || event.rewriting.takes_waits || attr.kind == kind::TRACEPOINT && number == 1,
+        );
         attr.sample_period = if self.sampling.no_samples { 0 } else { number };
         Ok(())
     }
@@ -203,7 +206,7 @@ impl Plan<'_> {
                 let depth = wishes.max_stack.or(depth).filter(|&depth| depth > 0).or_else(limit);
                 attr.sample_max_stack = depth.unwrap_or(0);
                 copy_stack(attr, MENDING_STACK_COPY, parse_registers(Some(MENDING_REGISTERS))?);
-                event.unwound = Some(Unwound { registers, depth });
+                event.rewriting.unwound = Some(Unwound { registers, depth });
             }
             CallGraph::FramePointers(depth) => {
                 attr.sample_max_stack = depth.unwrap_or(0);
@@ -223,7 +226,8 @@ impl Plan<'_> {
                 let size = CallGraph::copy_size(wishes.stack_size.or(size).unwrap_or(CallGraph::LARGEST_COPY))?;
                 copy_stack(attr, size, parse_registers(None)?);
                 attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-                event.unwound = Some(Unwound { registers, depth: wishes.max_stack.filter(|&depth| depth > 0) });
+                event.rewriting.unwound =
+                    Some(Unwound { registers, depth: wishes.max_stack.filter(|&depth| depth > 0) });
             }
             CallGraph::Lbr => {
                 ensure!(

@@ -274,14 +274,14 @@ fn usual_size(events: &[Event], rings: usize) -> usize {
         let rate =
             if event.attr.flags.contains(AttrFlags::FREQ) { event.attr.sample_period } else { GUESSED_FREQUENCY };
         // A recorder that unwinds competes with the workload for longer.
-        let margin = if event.unwound.is_some() { 2 } else { 1 };
+        let margin = if event.rewriting.unwound.is_some() { 2 } else { 1 };
         rate.saturating_mul(margin * (USUAL_SAMPLE + u64::from(event.attr.sample_stack_user)))
     };
     let wanted =
         events.iter().filter(|event| !event.attr.is_dummy()).map(bytes_per_second).fold(0, u64::saturating_add) / 8;
     let affordable = 1 << (RING_BUDGET / rings.max(1)).max(1).ilog2();
     // The copies that mend frame pointers must not leave room for fewer samples.
-    let least = if events.iter().any(|event| event.unwound.is_some()) { 4 * USUAL_RING } else { USUAL_RING };
+    let least = if events.iter().any(|event| event.rewriting.unwound.is_some()) { 4 * USUAL_RING } else { USUAL_RING };
     (wanted.min(LARGEST_RING as u64) as usize).max(least).min(affordable).max(SMALLEST_RING)
 }
 

@@ -35,7 +35,7 @@ pub struct Sleepers {
 impl Sleepers {
     /// `None` unless waits are recorded.
     pub fn of(counters: &Counters, target: &Target, scope: Scope) -> Option<Self> {
-        let opened = counters.opened.iter().find(|opened| counters.events[opened.event].takes_waits)?;
+        let opened = counters.opened.iter().find(|opened| counters.events[opened.event].rewriting.takes_waits)?;
         let is_enabled = counters.events[opened.event].attr.flags.contains(AttrFlags::ENABLE_ON_EXEC);
         Some(Self { target: target.clone(), scope, event: opened.event, id: opened.counter.id().ok()?, is_enabled })
     }
@@ -50,8 +50,11 @@ impl Sleepers {
                     Sideband::Switch(Switch::default()).write(&event.attr, &Head { tid: EVERY_THREAD, ..head }, out)
                 }
                 (false, true) => {
-                    let size =
-                        if event.unwound.is_some() { LARGEST_COPY } else { event.attr.sample_stack_user as usize };
+                    let size = if event.rewriting.unwound.is_some() {
+                        LARGEST_COPY
+                    } else {
+                        event.attr.sample_stack_user as usize
+                    };
                     let mut stack = vec![0; size.min(LARGEST_COPY)];
                     for Thread { pid, tid } in self.watched(counters) {
                         write_if_asleep(&event.attr, Head { pid, tid, ..head }, &mut stack, out);

@@ -64,6 +64,8 @@ struct Track {
     /// In nanoseconds from the recording's first sample.
     times: Vec<u64>,
     periods: Vec<u64>,
+    /// Whether each period was spent on a CPU.
+    ran: Vec<bool>,
     stacks: Vec<u32>,
     tables: Tables,
 }
@@ -113,6 +115,7 @@ impl Firefox {
         let time = time.saturating_sub(*self.origin.get_or_insert(time));
         track.times.push(time.max(track.times.last().copied().unwrap_or(0)));
         track.periods.push(picked.item.period);
+        track.ran.push(!picked.sample.attr.counts_switches());
         track.stacks.push(track.tables.stack(picked, slice, &mut self.libraries));
     }
 
@@ -250,7 +253,9 @@ impl<'a> ThreadJson<'a> {
             weight: periods()
                 .map(|period| if quantity.is_time { milliseconds(period) } else { period as f64 })
                 .collect(),
-            cpu_microseconds: quantity.is_time.then(|| periods().map(|period| period / 1000).collect()),
+            cpu_microseconds: quantity
+                .is_time
+                .then(|| periods().zip(&track.ran).map(|(period, &ran)| if ran { period / 1000 } else { 0 }).collect()),
         };
         let rest = json!({
             "processType": "default",
