@@ -1,6 +1,7 @@
 //! The interface in a real terminal, and `top`.
 
 use std::cell::Cell;
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,15 +10,15 @@ use perfx_data::{Reader, SampleType};
 use perfx_profile::{Detail, Lookup, Needs, Past, Session};
 use perfx_testkit::{Scratch, Story, need_programs, stdout_of};
 
-use crate::{PERFX, assert_contains, need_profiling, perfx, perfx_stderr, rows};
+use crate::{PERFX, assert_contains, need_profiling, perfx, perfx_command, perfx_stderr, rows};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 const BUSY: &str = "volatile long turns;
-__attribute__((noinline)) void forever(long most) {
-    while (turns++ != most);
+__attribute__((noinline)) void forever(void) {
+    for (;;) turns++;
 }
-int main(int count, char **words) { forever(count > 1 ? 300000000 : -1); }
+int main(void) { forever(); }
 ";
 
 /// A shell in a tmux server of its own, in which `perfx` is the program under test. It counts its commands.
@@ -85,10 +86,10 @@ impl Drop for Tmux<'_> {
 struct Busy(Child);
 
 impl Busy {
-    fn new(scratch: &Scratch, arguments: &[&str]) -> Self {
+    fn new(scratch: &Scratch) -> Self {
         scratch.write("busy.c", BUSY);
         scratch.sh("cc -O1 -g -fno-omit-frame-pointer busy.c -o busy");
-        Self(scratch.command("./busy").args(arguments).stdout(Stdio::null()).spawn().unwrap())
+        Self(scratch.command("./busy").stdout(Stdio::null()).spawn().unwrap())
     }
 }
 
@@ -144,11 +145,11 @@ fn top_follows_a_process_until_it_ends() {
     need_programs!("tmux");
     need_profiling!();
     let scratch = Scratch::default();
-    let (busy, tmux) = (Busy::new(&scratch, &[]), Tmux::new(&scratch));
+    let (busy, tmux) = (Busy::new(&scratch), Tmux::new(&scratch));
     let top = format!("perfx top -e cpu-clock:u -d 0.1 -p {}", busy.0.id());
 
     tmux.start(&format!("{top} --stdio"), "[.] forever");
-    tmux.press(&["s", "forever", "Enter"], "<turns>");
+    tmux.press(&["s", "forever", "Enter"], "% of all");
     tmux.press(&["q"], "status");
     tmux.assert_left_with(0);
 
@@ -157,7 +158,7 @@ fn top_follows_a_process_until_it_ends() {
     tmux.assert_left_with(143);
 
     assert_contains(&tmux.start(&format!("{top} -g --no-children"), "[.] forever"), "lost 0");
-    tmux.press(&["a"], "while (turns++ != most)");
+    tmux.press(&["a"], "for (;;) turns++");
     tmux.press(&["q", "f"], "paused");
     tmux.press(&["f", "v"], "▏forever");
     drop(busy);
@@ -170,8 +171,14 @@ fn top_follows_a_process_until_it_ends() {
 fn top_prints_until_its_process_ends() {
     need_profiling!();
     let scratch = Scratch::default();
-    let busy = Busy::new(&scratch, &["briefly"]);
-    let text = perfx(&scratch, &format!("top -e cpu-clock:u -F 999 -d 0.1 -n -E 1 -p {}", busy.0.id()));
+    let busy = Busy::new(&scratch);
+    let mut top = perfx_command(&scratch, &format!("top -e cpu-clock:u -F 999 -d 0.1 -n -E 1 -p {}", busy.0.id()));
+    let mut top = top.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(top.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.by_ref().take(2000).any(|line| line.ends_with("forever")));
+    drop(busy);
+    let text = Vec::from_iter(lines).join("\n");
+    assert!(top.wait().unwrap().success());
     let last = rows(text.rsplit("PerfTop:").next().unwrap());
     assert_contains(&last[0], "[999Hz cpu-clock:u], (process ");
     assert!(last.len() == 3 && last[2].ends_with("busy [.] forever"), "{text}");

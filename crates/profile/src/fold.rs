@@ -293,6 +293,8 @@ pub(crate) struct Folding {
     pub locations: Locations,
     pub needs: Needs,
     pub trace_texts: TraceTexts,
+    /// Fewer blocks are not worth waking another thread for.
+    pub least_share: usize,
     selection: Selection,
     max_stack: usize,
     line_size: u64,
@@ -315,6 +317,7 @@ impl Folding {
             needs,
             selection,
             max_stack,
+            least_share: 1,
             workers: Workers::default(),
             parallelism: Parallelism::default(),
             thread_counts: ThreadCounts::default(),
@@ -346,7 +349,7 @@ impl Folding {
         let folder =
             Folder { timeline, locations, parallelism, selection, needs, max_stack, line_size, trace_texts, kernel };
         let fold = |block: Arc<Block>| workers.with(|worker| folder.fold(&block, worker)).err();
-        ready.into_par_iter().with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
+        ready.into_par_iter().with_min_len(self.least_share).with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
     }
 
     /// Takes out what has been counted: the rows, and [`Profile::branch_samples`].

@@ -21,6 +21,8 @@ use crate::{Attribute, Cost, Detail, FileKind, LocationId, Names, Needs, Profile
 const DECAY: u64 = 8;
 /// Locations are numbered afresh once there are this many more than twice those that were in use the last time.
 const SPARE_NUMBERS: usize = 8192;
+/// A live profile must spare the CPU more than the clock, so it shares out only this many blocks or more.
+const LEAST_SHARE: usize = 16;
 /// Parts of the names of the kernel's functions in which an idle CPU waits.
 const IDLE_NAMES: [&str; 3] = ["idle", "safe_halt", "cstate_enter"];
 
@@ -47,7 +49,8 @@ pub struct Live {
 impl Session<'_> {
     /// A live profile, and the reader whose batches it is to be given.
     pub fn into_live(self, needs: Needs) -> (Live, Reader) {
-        let (folding, reader) = Folding::new(self, needs);
+        let (mut folding, reader) = Folding::new(self, needs);
+        folding.least_share = LEAST_SHARE;
         let names = Names::new(folding.timeline.files.lookup().detail).into();
         let profile = profile_of(&folding, Rows::default());
         (Live { folding, names, profile, kept: 0, samples: 0, lost: 0 }, reader)

@@ -31,8 +31,17 @@ pub struct Watched<'a> {
     pub width: usize,
 }
 
+/// A pool of one thread. The queries of a live profile are small, and waking others would cost more than they do.
+pub(crate) fn lone_thread() -> Result<rayon::ThreadPool> {
+    Ok(rayon::ThreadPoolBuilder::new().num_threads(1).build()?)
+}
+
 /// The heading and table of each event, as they are now.
 pub fn page(document: &Document, watched: Watched) -> Result<Vec<u8>> {
+    lone_thread()?.install(|| write_page(document, watched))
+}
+
+fn write_page(document: &Document, watched: Watched) -> Result<Vec<u8>> {
     let Document { source, query, style, .. } = document;
     let (needs, detail) = query.demands();
     let (snapshot, mut out) = (source.snapshot(needs, detail)?, Vec::new());

@@ -1,7 +1,8 @@
 //! From the rings to a live profile.
 //!
-//! The recorder writes into a pipe as it would for `record -o-`, and another thread counts what comes out of it. The
-//! recorder is paused through a control channel, as any other program would pause it.
+//! The recorder writes into a pipe as it would for `record -o-`, and another thread counts what comes out of it. A
+//! control channel pauses the recorder and asks it for samples: waking up costs more than counting, so they stay in the
+//! rings until a refresh.
 
 use std::io::{PipeWriter, Write};
 use std::os::fd::AsRawFd;
@@ -23,8 +24,9 @@ use crate::commands::analysis::Browsing;
 /// The first refresh comes after this time at the latest, so that there is soon something to see.
 const FIRST_DELAY: Duration = Duration::from_millis(400);
 
-/// Waking up costs more than counting, so samples are fetched only twice a refresh, but at least this often.
-const SLOWEST_PACE: Duration = Duration::from_secs(1);
+/// After asking for samples, how long to let them come, and how often to do so while none has. An idle target has none.
+const PAUSE: Duration = Duration::from_millis(20);
+const MOST_PAUSES: usize = 5;
 
 /// All that the thread which draws may look at, so it is never locked for long.
 struct State {
@@ -65,7 +67,7 @@ impl Sampled {
     ) -> Result<(Arc<Self>, Arc<Header>, Ended)> {
         let ((samples, sink), (orders, commands)) = (std::io::pipe()?, std::io::pipe()?);
         recording.supervision.control = Some(ControlChannel::Descriptors(orders.as_raw_fd(), None));
-        recording.pace = Some((delay / 2).min(SLOWEST_PACE));
+        recording.on_demand = true;
         let warnings = Arc::<Mutex<Vec<String>>>::default();
         let noted = warnings.clone();
         let recorder = std::thread::spawn(move || {
@@ -120,6 +122,23 @@ impl Sampled {
         lock(&self.live).snapshot(&query.demands().0, Detail::default());
     }
 
+    /// Has the recorder pass on what its rings hold.
+    fn fetch(&self) {
+        let asked = Instant::now();
+        self.command("ping");
+        for _ in 0..MOST_PAUSES {
+            std::thread::sleep(PAUSE);
+            if lock(&self.state).arrival > asked {
+                break;
+            }
+        }
+    }
+
+    fn command(&self, command: &str) {
+        // A recorder that has ended takes none, and has passed everything on.
+        let _ = (&self.commands).write_all(format!("{command}\n").as_bytes());
+    }
+
     pub fn set_delay(&self, delay: Duration) {
         lock(&self.state).delay = delay;
     }
@@ -133,8 +152,10 @@ impl Sampled {
 
 impl Source for Sampled {
     fn snapshot(&self, needs: Needs, detail: Detail) -> Result<Snapshot> {
+        let due = lock(&self.state).due.take();
+        let Some(past) = due else { return Ok(lock(&self.live).snapshot(&needs, detail)) };
+        self.fetch();
         let mut live = lock(&self.live);
-        let Some(past) = lock(&self.state).due.take() else { return Ok(live.snapshot(&needs, detail)) };
         let (samples, lost) = live.counts();
         live.refresh(past);
         let snapshot = live.snapshot(&needs, detail);
@@ -177,8 +198,7 @@ impl Feed for Sampled {
 
     fn set_paused(&self, paused: bool) {
         lock(&self.state).pulse.is_paused = paused;
-        // A recorder that has ended has nothing left to pause.
-        let _ = (&self.commands).write_all(if paused { b"disable\n" } else { b"enable\n" });
+        self.command(if paused { "disable" } else { "enable" });
     }
 
     fn pulse(&self) -> Pulse {

@@ -37,6 +37,8 @@ use tasks::Tasks;
 
 /// The longest that a sample stays in a ring, and so the most that a killed recorder loses.
 const TICK: Duration = Duration::from_millis(100);
+/// The same where a reader asks for them.
+const SLOW_TICK: Duration = Duration::from_secs(10);
 /// The most bytes that wait for the sink.
 const BACKLOG: usize = 512 << 20;
 
@@ -59,8 +61,8 @@ pub struct Recording {
     pub build_ids: BuildIds,
     /// The cache that those files are copied into.
     pub cache: Option<PathBuf>,
-    /// For a reader at the end of a stream that wants no news sooner: how long samples may stay in the rings.
-    pub pace: Option<Duration>,
+    /// Empty the rings only when they fill or a command comes, for a reader that asks for samples with `ping`.
+    pub on_demand: bool,
     /// The recorder's version, for the header.
     pub version: String,
     /// The recorder's command line, for the header.
@@ -169,8 +171,8 @@ pub fn record(recording: &Recording, destination: Destination, machine: &Machine
         header.build_ids = keeper.build_ids();
         let files = Files::create(destination, &recording.storage, &header, notify)?;
         let rewriter = Rewriter::new(sampler.header(), &header, &locator);
-        // The rewriter, and then a paced reader, each hold a round until the next. So that follows at once.
-        let passes = 1 + usize::from(rewriter.is_some()) + usize::from(recording.pace.is_some());
+        // The rewriter, and then a reader that asks, each hold a round until the next. So that follows at once.
+        let passes = 1 + usize::from(rewriter.is_some()) + usize::from(recording.on_demand);
         let sink = Sink::new(header, files, tasks, keeper, rewriter, !sampler.overwrites());
         // Tracking starts before `/proc` is read, so that nothing falls between the two.
         sampler.start_tracking()?;
@@ -215,10 +217,9 @@ impl Pump<'_> {
         let mut is_heard = self.send(Message::Begun) && (!recording.sampling.off_cpu || self.pass_round(Vec::new()));
         let storage = &recording.storage;
         let next_due = || storage.switch_every.and_then(|period| Instant::now().checked_add(period));
-        let (mut next_switch, mut interval) = (next_due(), TICK);
+        let (mut next_switch, interval) = (next_due(), if recording.on_demand { SLOW_TICK } else { TICK });
         while is_heard {
             let tick = Instant::now() + interval;
-            interval = (2 * interval).min(recording.pace.unwrap_or(TICK));
             let news = self.sampler.wait(supervisor, next_switch.map_or(tick, |due| due.min(tick)))?;
             if news.stop {
                 break;

@@ -97,10 +97,11 @@ impl<'a> Browser<'a> {
             }
         };
         let next_refresh = document.source.feed().map(|feed| Instant::now() + feed.interval());
+        let pool = document.source.feed().and_then(|_| crate::top::lone_thread().ok());
         let (document, chore) = (Arc::new(document), Task::idle());
         let (request, overlay, status) = Default::default();
         let shell =
-            Shell { document, shelf, is_first_screen: true, epoch: 0, messages, request, overlay, status, chore };
+            Shell { document, shelf, is_first_screen: true, epoch: 0, pool, messages, request, overlay, status, chore };
         let (held, targets, waiting_since, notes_seen, failure) = Default::default();
         let screens = vec![first];
         let mut browser =
@@ -159,7 +160,7 @@ impl<'a> Browser<'a> {
         if self.next_refresh.is_some_and(|due| due <= Instant::now()) { self.refresh() } else { self.update() }
     }
 
-    fn is_awaited(&self) -> bool {
+    pub(super) fn is_awaited(&self) -> bool {
         self.shell.chore.is_awaited() || self.screens.last().is_some_and(|screen| screen.is_awaited())
     }
 
@@ -246,7 +247,8 @@ impl<'a> Browser<'a> {
         let waited = self.waiting_since.map(|since| since.elapsed());
         let rows = [Constraint::Length(2), Constraint::Fill(1), Constraint::Length(1), Constraint::Length(1)];
         let [top, body, status, foot] = buffer.area.layout(&ratatui::layout::Layout::vertical(rows));
-        let (mut canvas, shell) = (Canvas { buffer, targets: Targets::default() }, &mut self.shell);
+        let (mut canvas, shell) =
+            (Canvas { buffer, targets: Targets::default(), has_color: self.has_color }, &mut self.shell);
         if !screen.draw(&mut canvas, body, shell) {
             match below.last_mut().filter(|_| waited < Some(LINGERING)) {
                 Some(previous) => {

@@ -42,6 +42,8 @@ impl Targets {
 pub struct Canvas<'a> {
     pub buffer: &'a mut Buffer,
     pub targets: Targets,
+    /// Whether its colours will be shown.
+    pub has_color: bool,
 }
 
 impl Canvas<'_> {

@@ -113,19 +113,26 @@ fn give_back() {
 }
 
 fn show(browser: &mut Browser, mut screen: Screen) -> Result<()> {
+    let mut has_changed = true;
     loop {
         if let Some(outcome) = browser.outcome() {
             return outcome;
         }
-        queue!(screen.backend_mut(), BeginSynchronizedUpdate)?;
-        screen.draw(|frame| browser.draw(frame.buffer_mut()))?;
-        execute!(screen.backend_mut(), EndSynchronizedUpdate)?;
+        if has_changed {
+            queue!(screen.backend_mut(), BeginSynchronizedUpdate)?;
+            screen.draw(|frame| browser.draw(frame.buffer_mut()))?;
+            execute!(screen.backend_mut(), EndSynchronizedUpdate)?;
+        }
         let first = match browser.deadline() {
             Some(deadline) => browser.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())),
             None => browser.inbox.recv().map_err(RecvTimeoutError::from),
         };
+        // A refresh shows nothing until its task ends, but a spinner moves.
+        has_changed = first.is_ok() || browser.is_awaited();
         // Keys that came during the last frame share the next.
-        for message in Vec::from_iter(first.into_iter().chain(browser.inbox.try_iter())) {
+        for message in
+            Vec::from_iter(first.into_iter().flat_map(|first| [first].into_iter().chain(browser.inbox.try_iter())))
+        {
             match message {
                 Message::Input(Input::Key(key)) if key == "Ctrl-L" => screen = take_over()?,
                 Message::Input(Input::Key(key)) if key == "Ctrl-Z" => {

@@ -337,8 +337,8 @@ impl Screen for FlameGraph {
                 self.draw_box(&mut canvas.pen(area, row), picture, index);
             }
         }
-        let mut pen = canvas.pen(area, height);
-        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| picture.kinds.contains(kind)) {
+        let (has_color, mut pen) = (canvas.has_color, canvas.pen(area, height));
+        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && picture.kinds.contains(kind)) {
             pen.skip(1).put("  ", theme::tile(shades[0])).skip(1).put(name, theme::FAINT).skip(1);
         }
         pen.at_end(&format!("depth {depth} "), theme::FAINT);

@@ -97,6 +97,8 @@ pub struct Shell<'a> {
     pub is_first_screen: bool,
     /// How often the feed has been refreshed.
     pub epoch: u64,
+    /// Where the tasks of a feed run.
+    pub pool: Option<rayon::ThreadPool>,
     pub messages: Sender<Message>,
     pub request: Option<Request>,
     pub overlay: Option<Overlay>,

@@ -60,11 +60,15 @@ impl<T: Send + 'static> Task<T> {
     pub fn start(&mut self, shell: &Shell, work: impl FnOnce() -> Result<T> + Send + 'static) {
         let (sender, receiver) = mpsc::channel();
         let alarm = Alarm(shell.messages.clone());
-        std::thread::spawn(move || {
+        let job = move || {
             // The channel closes before the alarm rings.
             let (_alarm, sender) = (alarm, sender);
             let _ = sender.send(work());
-        });
+        };
+        match &shell.pool {
+            Some(pool) => pool.spawn(job),
+            None => _ = std::thread::spawn(job),
+        }
         (self.running, self.epoch, self.was_asked_for) = (Some(receiver), shell.epoch, self.is_stale);
         self.is_stale = false;
     }
