@@ -24,12 +24,13 @@ use crate::text::percent;
 const LEAST_PERCENT: f64 = 0.002;
 
 /// Each kind of frame, with its name in the legend and its shades.
-const PALETTE: [(Category, &str, &[u8]); 5] = [
+const PALETTE: [(Category, &str, &[u8]); 6] = [
     (Category::Program, "program", &[209, 215, 216, 210]),
     (Category::Library, "library", &[222, 186, 179, 221]),
     (Category::Inlined, "inlined", &[152, 116, 159, 195]),
     (Category::Jit, "JIT", &[114, 150, 113, 149]),
     (Category::Kernel, "kernel", &[147, 141, 183, 146]),
+    (Category::Waiting, "waiting", &[111, 75, 117, 110]),
 ];
 const UNKNOWN_SHADE: u8 = 250;
 const FOUND_SHADE: u8 = 207;
@@ -338,7 +339,9 @@ impl Screen for FlameGraph {
             }
         }
         let (has_color, mut pen) = (canvas.has_color, canvas.pen(area, height));
-        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && picture.kinds.contains(kind)) {
+        let is_used =
+            |kind: &Category| picture.kinds.contains(kind) && (self.query.inline || *kind != Category::Inlined);
+        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && is_used(kind)) {
             pen.skip(1).put("  ", theme::tile(shades[0])).skip(1).put(name, theme::FAINT).skip(1);
         }
         pen.at_end(&format!("depth {depth} "), theme::FAINT);
