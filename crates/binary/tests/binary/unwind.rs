@@ -334,7 +334,7 @@ impl Process {
             let (frames, _) = self.unwind(&sample.registers, &sample.stack);
             if self.object_at(frames[0].address).unwrap().0 == 0 {
                 let main = frames.iter().position(|&frame| self.names(&[frame]).starts_with("main")).unwrap();
-                let truth = Vec::from_iter(frames[..main + 2].iter().map(|frame| frame.address));
+                let truth = Vec::from_iter(frames.iter().take(main + 2).map(|frame| frame.address));
                 let mended = self.mended(sample);
                 assert!(mended.starts_with(&truth), "{}: {mended:x?} is not {truth:x?}", self.names(&frames));
                 checked += 1;
