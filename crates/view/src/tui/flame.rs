@@ -1,5 +1,6 @@
 //! The flame graph, hanging from the top of the screen: each box is as wide as its share of the zoomed one.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
@@ -67,9 +68,16 @@ struct Picture {
     flame: Flame,
     /// By function.
     kinds: Vec<Category>,
+    /// Those that some box has.
+    used: BTreeSet<Category>,
 }
 
 impl Picture {
+    fn new(snapshot: Snapshot, flame: Flame, kinds: Vec<Category>) -> Self {
+        let used = flame.boxes.iter().filter_map(|node| Some(kinds[node.frame?.function.0 as usize])).collect();
+        Self { snapshot, flame, kinds, used }
+    }
+
     fn name(&self, index: usize) -> &str {
         self.flame.boxes[index].frame.map_or("all", |frame| &self.snapshot.names.function(frame.function).name)
     }
@@ -290,7 +298,7 @@ impl Screen for FlameGraph {
                         .map(|function| Category::of(function, &scope.profile.files))
                         .collect(),
                 );
-                Ok(Picture { snapshot, flame, kinds })
+                Ok(Picture::new(snapshot, flame, kinds))
             });
         }
     }
@@ -339,9 +347,7 @@ impl Screen for FlameGraph {
             }
         }
         let (has_color, mut pen) = (canvas.has_color, canvas.pen(area, height));
-        let is_used =
-            |kind: &Category| picture.kinds.contains(kind) && (self.query.inline || *kind != Category::Inlined);
-        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && is_used(kind)) {
+        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && picture.used.contains(kind)) {
             pen.skip(1).put("  ", theme::tile(shades[0])).skip(1).put(name, theme::FAINT).skip(1);
         }
         pen.at_end(&format!("depth {depth} "), theme::FAINT);
