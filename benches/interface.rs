@@ -134,7 +134,7 @@ fn usage(pid: u32) -> Result<(Duration, String)> {
 fn top(seconds: u64, perf: &str) -> Result<()> {
     let busy = Terminal::start(&["sh", "-c", "while :; do x=$((x + 1)); done"])?;
     let pid = busy.program.id().to_string();
-    for options in [&[][..], &["-g"]] {
+    for options in [&[][..], &["--call-graph", "fp"], &["-g"]] {
         let start =
             |tool| Terminal::start(&[&[tool, "top", "-e", "cpu-clock", "-F", "4000", "-p", &pid], options].concat());
         let tools = [(PERFX, start(PERFX)?), (perf, start(perf)?)];
