@@ -5,6 +5,7 @@
 
 mod config;
 pub mod help;
+mod mapped_files;
 mod options;
 mod parse;
 mod terminal;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 pub use config::Config;
+pub use mapped_files::report_lost_pages;
 pub use options::{Options, Row, Support, Takes};
 pub use parse::{Parsed, did_you_mean};
 pub use terminal::{ColorChoice, Progress, Terminal, printable};

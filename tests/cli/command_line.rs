@@ -76,3 +76,9 @@ fn bash_completes_commands_and_options() {
     assert_eq!(complete("perfx vers", 1), "version\n");
     assert_eq!(complete("perfx config --l", 2), "--list\n");
 }
+
+#[test]
+fn the_manual_lists_the_options_that_there_are() {
+    let listed = perfx(&Scratch::default(), "help --markdown");
+    assert!(listed == include_str!("../../docs/options.md"), "run `perfx help --markdown >docs/options.md`");
+}

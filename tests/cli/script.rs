@@ -102,6 +102,20 @@ fn a_closed_pipe_is_a_quiet_success() {
 }
 
 #[test]
+fn a_file_that_shrinks_while_it_is_read_gives_a_message() {
+    let scratch = Scratch::default();
+    Story::new(&scratch, SampleType::empty()).samples(200_000, "0x10").save("perf.data");
+    // `misc` is read from each record as its line is printed.
+    let mut script = perfx_command(&scratch, "script -F +misc");
+    let mut child = script.env("RAYON_NUM_THREADS", "2").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 100]).unwrap();
+    scratch.write("perf.data", "");
+    let ended = child.wait_with_output().unwrap();
+    assert_eq!(ended.status.code(), Some(1));
+    assert_contains(&String::from_utf8_lossy(&ended.stderr), "shrank");
+}
+
+#[test]
 fn a_bad_file_is_refused_and_a_cut_one_is_read() {
     let scratch = Scratch::default();
     assert_contains(&perfx_stderr(&scratch, "script", 1), "there is no perf.data here");
