@@ -8,57 +8,38 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// State that outlives a task: there are about as many values as tasks ever ran at once.
-///
-/// A value goes back to the thread that used it, in whose core's cache it still is. Moving one to another core can cost
-/// more than the task.
-pub struct Workers<T>(Box<[Shelf<T>]>);
-
-/// One thread's idle values, on cache lines of their own.
-#[repr(align(128))]
-struct Shelf<T>(Mutex<Vec<T>>);
+/// State that outlives a task: there are as many values as tasks ever ran at once.
+pub struct Workers<T>(Mutex<Vec<T>>);
 
 impl<T> Default for Workers<T> {
     fn default() -> Self {
-        Self((0..rayon::current_num_threads()).map(|_| Shelf(Mutex::default())).collect())
+        Self(Mutex::default())
     }
-}
-
-fn this_thread() -> usize {
-    rayon::current_thread_index().unwrap_or(0)
 }
 
 impl<T: Default> Workers<T> {
     /// Runs `task` with a value that no other task has meanwhile.
     pub fn with<R>(&self, task: impl FnOnce(&mut T) -> R) -> R {
-        let mut worker = self.take_own();
+        let mut worker = self.take();
         let result = task(&mut worker);
-        self.put_back(this_thread(), worker);
+        self.put(worker);
         result
     }
 
-    /// A value that is not in use, for work that outlives its task.
+    /// A value that is not in use.
     pub fn take(&self) -> T {
-        self.0.iter().find_map(|shelf| lock(&shelf.0).pop()).unwrap_or_default()
-    }
-
-    /// Hands back what [`Self::take`] gave.
-    pub fn put(&self, value: T) {
-        self.put_back(0, value);
-    }
-
-    fn take_own(&self) -> T {
-        let idle = lock(&self.0[this_thread() % self.0.len()].0).pop();
+        let idle = lock(&self.0).pop();
         idle.unwrap_or_default()
     }
 
-    fn put_back(&self, thread: usize, value: T) {
-        lock(&self.0[thread % self.0.len()].0).push(value);
+    /// Hands a value back.
+    pub fn put(&self, value: T) {
+        lock(&self.0).push(value);
     }
 
     /// All the values.
     pub fn into_inner(self) -> Vec<T> {
-        self.0.into_iter().flat_map(|shelf| shelf.0.into_inner().unwrap_or_else(PoisonError::into_inner)).collect()
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -77,8 +58,7 @@ pub fn on_own_threads<R: Send>(share: f64, task: impl FnOnce() -> R + Send) -> R
 struct Queue<T, E> {
     next_to_make: usize,
     next_to_consume: usize,
-    /// Each with the thread that made it.
-    made: BTreeMap<usize, (usize, T)>,
+    made: BTreeMap<usize, T>,
     error: Option<E>,
 }
 
@@ -99,10 +79,10 @@ pub fn in_order<T: Default + Send, E: Send>(
         let mut state = lock(&queue);
         while state.error.is_none() {
             let turn = state.next_to_consume;
-            if let Some((maker, piece)) = state.made.remove(&turn) {
+            if let Some(piece) = state.made.remove(&turn) {
                 drop(state);
                 let result = lock(&consume)(&piece);
-                spares.put_back(maker, piece);
+                spares.put(piece);
                 state = lock(&queue);
                 (state.next_to_consume, state.error) = (turn + 1, result.err());
                 consumed.notify_all();
@@ -114,10 +94,10 @@ pub fn in_order<T: Default + Send, E: Send>(
                 let index = state.next_to_make;
                 state.next_to_make += 1;
                 drop(state);
-                let mut piece = spares.take_own();
+                let mut piece = spares.take();
                 make(index, &mut piece);
                 state = lock(&queue);
-                state.made.insert(index, (this_thread(), piece));
+                state.made.insert(index, piece);
             }
         }
     };

@@ -19,7 +19,7 @@ use crate::parallel::Workers;
 use crate::{Files, LocationId, Names, Session, Thread, Timeline};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
-const CHUNK_BYTES: usize = 16 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 /// A copied stack counts for no more than a deep call chain.
 const LARGEST_COUNTED_RECORD: usize = 256;
 
