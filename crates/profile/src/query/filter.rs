@@ -35,6 +35,7 @@ pub struct Filter {
     pub relative: bool,
 }
 
+#[inline(always)]
 fn any_or_empty<T>(list: &[T], test: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(test)
 }

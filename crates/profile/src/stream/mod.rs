@@ -152,7 +152,10 @@ impl<'a> Slice<'a> {
             let inside = entries[start..].iter().take_while(|entry| entry.moment <= *last);
             order.extend(inside.zip(start as u32..).map(|(entry, position)| (entry.moment, number, position)));
         }
-        order.sort_by_key(|&(moment, ..)| moment);
+        if digests.len() > 1 {
+            order.sort_by_key(|&(moment, ..)| moment);
+        }
+        chunk.items.reserve(order.len());
         for &(_, number, position) in &order {
             let digest = &self.digests[number as usize];
             digest.expand(&digest.entries()[position as usize], number, chunk);
