@@ -109,6 +109,9 @@ impl Command for Annotate {
         let mut needs = Needs::default();
         if self.types.replace_code() {
             TypeProfile::demand(&mut needs, &mut detail);
+        } else if self.filter.filter.files.is_empty() {
+            // The function may be in a file that is left out, and the message then needs all that the others have.
+            needs.only_function = self.name.clone();
         }
         let locator = self.symbols.locator(context, self.input.force);
         let mut session = recording.into_session(locator, detail);

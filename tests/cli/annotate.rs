@@ -468,3 +468,28 @@ fn a_missing_source_is_fetched_from_debuginfod() {
         stdout_of(perfx_command(&scratch, "annotate --stdio spin").env("DEBUGINFOD_URLS", url).env("NO_PROXY", "*"));
     assert_contains(&shown, ": 5    do total += n;");
 }
+
+#[test]
+fn a_named_function_is_found_in_every_file_and_keeps_its_share_of_all_samples() {
+    need_programs!(GCC);
+    let scratch = Scratch::default();
+    link(
+        &scratch,
+        &CODE.replace(
+            "    .data",
+            "    .skip 0x2000\n    .type far, @function\nfar: nop; ret\n    .size far, 2\n    .data",
+        ),
+        "",
+    );
+    std::fs::copy(scratch.path("prog"), scratch.path("twin")).unwrap();
+    let mut story = Story::new(&scratch, SampleType::empty());
+    for (name, start) in [("prog", 0x1000), ("twin", 0x11000)] {
+        story.map(scratch.path(name).to_str().unwrap(), BASE + start, 0x3000, 0x1000);
+    }
+    for (count, address) in [(1, 0x3018), (1, 0x1003), (2, 0x3019), (3, 0x13018), (2, 0x11003), (1, 0x1003)] {
+        hit(&mut story, count, address, 1);
+    }
+    story.save("perf.data");
+    let lines = rows(&perfx(&scratch, "annotate --stdio --no-source --percent-type global-hits spin"));
+    assert_eq!(lines.iter().filter(|line| line.starts_with("20.00 : 1003:")).count(), 2, "{lines:#?}");
+}

@@ -115,12 +115,13 @@ impl Folder<'_> {
                     .periods(offset, &sample)
                     .for_each(|(event, period)| self.count(scene, event, period, &mut observer, tally));
             } else {
+                let name = needs.only_function.as_deref();
+                let mut narrow = |sampled| observer.narrow(scene.view, sampled, name);
+                let sampled = narrow(scene.sampled);
                 leaves.surround(&tally.words[SURROUNDINGS..]);
-                block
-                    .periods(offset, &sample)
-                    .for_each(|(event, period)| leaves.note(scene.sampled, event, period, offset));
+                block.periods(offset, &sample).for_each(|(event, period)| leaves.note(sampled, event, period, offset));
                 if shares_surroundings && records.may_follow(&sample) {
-                    note_followers(block, &mut records, &sample, scene.view, leaves);
+                    note_followers(block, &mut records, &sample, scene.view, narrow, leaves);
                 }
             }
         }
@@ -264,13 +265,14 @@ fn note_followers<'a>(
     records: &mut Records<'a>,
     sample: &Sample<'a>,
     view: &View,
+    mut narrow: impl FnMut(RawFrame) -> RawFrame,
     leaves: &mut Leaves,
 ) {
     let span = view.span.clone();
     records.take_followers(sample, |offset, next| {
         let is_alike = span.contains(&block.moment(offset, next.time()));
         if is_alike {
-            leaves.note(sampled_frame(next), next.event, next.period(), offset);
+            leaves.note(narrow(sampled_frame(next)), next.event, next.period(), offset);
         }
         is_alike
     });

@@ -18,6 +18,7 @@ mod backlog;
 mod chains;
 mod data_types;
 mod files;
+mod focus;
 mod fold;
 mod gaps;
 mod hits;

@@ -8,6 +8,7 @@ use perfx_data::attr::BranchSampleType;
 use perfx_data::sample::{Registers as SampledRegisters, context};
 use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
+use crate::focus::Focus;
 use crate::location::{LocationIds, Locations};
 use crate::stack::{self, RawFrame};
 use crate::timeline::{Mapping, View};
@@ -51,6 +52,7 @@ impl MappingCache {
 pub(crate) struct Memory {
     locations: LocationIds,
     mappings: MappingCache,
+    focus: Focus,
     rules: RuleCache,
     unwound: Vec<unwind::Frame>,
 }
@@ -181,6 +183,16 @@ impl Observer<'_> {
         }
         let location = self.find(view, moment, frame);
         self.number(location)
+    }
+
+    /// A sample's instruction; or, if that cannot be in the function called `name`, one that stands for all such.
+    #[inline(always)]
+    pub fn narrow(&mut self, view: &View, sampled: RawFrame, name: Option<&str>) -> RawFrame {
+        let Some(name) = name else { return sampled };
+        let Memory { mappings, focus, .. } = &mut *self.memory;
+        let mapping = mappings.find(view, sampled.mode, sampled.address);
+        let is_elsewhere = mapping.is_some_and(|at| focus.excludes(name, &self.timeline.files, at, sampled.address));
+        RawFrame { address: if is_elsewhere { u64::MAX } else { sampled.address }, ..sampled }
     }
 
     /// The first half of [`Self::locate`].

@@ -224,7 +224,7 @@ impl Names {
     /// Looks up the locations that follow those already known.
     pub(crate) fn extend(&mut self, files: &Files, new: &[Location]) {
         let mut sorted = Vec::from_iter(new.iter().copied().zip((self.places.len() as u32..).map(LocationId)));
-        sorted.par_sort_unstable_by_key(|&(location, _)| location);
+        sorted.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.0.file == b.0.file));
         let ask = |group: &&[(Location, LocationId)]| {
             let locations = Vec::from_iter(group.iter().map(|&(location, _)| location));
