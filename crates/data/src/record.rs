@@ -192,10 +192,10 @@ pub(crate) fn prefetch_records(bytes: &[u8], position: usize) {
     (0..3).for_each(|line| prefetch(bytes, position + PREFETCH_DISTANCE + 64 * line));
 }
 
-/// Asks for the cache line at a position, which may lie beyond the bytes.
+/// Asks for the cache line of an item, which may lie beyond the slice, without waiting for it.
 #[inline(always)]
-pub(crate) fn prefetch(bytes: &[u8], position: usize) {
-    let _address = bytes.as_ptr().wrapping_add(position);
+pub fn prefetch<T>(items: &[T], index: usize) {
+    let _address = items.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address; every x86-64 has it.
     unsafe {

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use perfx_data::record::prefetch;
 use perfx_data::sideband::Sideband;
 use perfx_data::{Block, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample};
 
-use super::{Chunk, Item, StackFrame, Wants};
+use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::timeline::View;
@@ -218,6 +219,7 @@ impl<'a> Task<'a> {
         if self.digester.wants.locations {
             self.unnumbered.push((self.observer.find(view, entry.moment, sampled), self.tables.entries.len()));
         }
+        prefetch(&self.tables.entries, self.tables.entries.len() + ENTRIES_AHEAD);
         self.tables.entries.push(Entry { ip: sampled.address, ..entry });
         if self.unnumbered.len() >= NUMBERED_TOGETHER {
             self.number_locations();

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use digest::{Digest, Digester, Entry, Tables, Worker};
+use perfx_data::record::prefetch;
 use perfx_data::{Block, Error, EventId, Header, Moment, Record, RecordType, Sample, Summary};
 use rayon::prelude::*;
 
@@ -20,6 +21,8 @@ use crate::{Files, LocationId, Names, Session, Thread, Timeline};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
 const CHUNK_BYTES: usize = 32 << 10;
+/// Entries are written on one core and read on any, so both ask for their memory this many ahead.
+const ENTRIES_AHEAD: usize = 48;
 /// A copied stack counts for no more than a deep call chain.
 const LARGEST_COUNTED_RECORD: usize = 256;
 
@@ -149,7 +152,8 @@ impl<'a> Slice<'a> {
         for &number in digests {
             let entries = self.digests[number as usize].entries();
             let start = after.map_or(0, |after| count_until(entries, after));
-            let inside = entries[start..].iter().take_while(|entry| entry.moment <= *last);
+            let inside = entries[start..].iter().inspect(|&entry| prefetch(std::slice::from_ref(entry), ENTRIES_AHEAD));
+            let inside = inside.take_while(|entry| entry.moment <= *last);
             order.extend(inside.zip(start as u32..).map(|(entry, position)| (entry.moment, number, position)));
         }
         if digests.len() > 1 {

@@ -19,6 +19,7 @@ use std::sync::OnceLock;
 pub use fields::{EventClass, FieldChoice, Fields, fields_of_events};
 use jiff::tz::TimeZone;
 use perfx_data::features::{self, ClockData};
+use perfx_data::record::prefetch;
 use perfx_data::sideband::Sideband;
 use perfx_data::tracepoint::{KernelSymbols, Tracepoints};
 use perfx_data::{EventId, Header, Record, RecordType, SampleType};
@@ -293,8 +294,8 @@ impl Printer {
 
     fn print_chunk(&self, scene: Scene, chunk_index: usize, mut starts: Starts, piece: &mut Piece) {
         let (Scene { slice, chunk, .. }, Piece { text, samples, gaps, .. }) = (scene, piece);
-        self.fetch_places(chunk);
         for (index, item) in chunk.items.iter().enumerate() {
+            self.look_ahead(slice, &chunk.items[index..]);
             if self.style.dump
                 && chunk.items[..index].last().is_none_or(|before| !before.shares_record_with(item))
                 && let Some((record, sample)) = slice.record(item)
@@ -322,11 +323,25 @@ impl Printer {
         }
     }
 
-    /// The texts of sampled locations lie all over memory. In this short loop, the CPU waits for many at once.
-    fn fetch_places(&self, chunk: &Chunk) {
-        for item in &chunk.items {
-            let texts = self.events.get(item.event.index()).map(|event| &self.places[event.code_style].1);
-            texts.zip(item.location).and_then(|(texts, at)| texts[at.index()].get()).inspect(|text| text.touch());
+    /// Records and the texts of locations lie all over memory. This asks for them a few lines before they are printed.
+    #[inline(always)]
+    fn look_ahead(&self, slice: &Slice, items: &[Item]) {
+        const LINES: usize = 6;
+        let coming =
+            |lines: usize| items.get(lines).and_then(|item| Some((item, self.events.get(item.event.index())?)));
+        if let Some((item, event)) = coming(2 * LINES) {
+            if let Some(location) = item.location {
+                prefetch(&self.places[event.code_style].1, location.index());
+            }
+            if event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
+                let (block, offset) = slice.origin(item);
+                (0..3).for_each(|line| prefetch(block.bytes(), offset as usize + 64 * line));
+            }
+        }
+        if let Some((&Item { location: Some(location), .. }, event)) = coming(LINES)
+            && let Some(text) = self.places[event.code_style].1[location.index()].get()
+        {
+            text.prefetch();
         }
     }
 

@@ -1,5 +1,6 @@
 //! The text of a location. It is made once, and then only copied and given its address.
 
+use perfx_data::record::prefetch;
 use perfx_profile::query::source_line_text;
 use perfx_profile::{FileKind, Files, Frame, FunctionKind, LocationId, Names};
 
@@ -54,10 +55,11 @@ impl PlaceText {
         Self { bytes: bytes.into(), last_hole: holes.pop(), holes: holes.into() }
     }
 
-    /// Reads the text's first and last bytes, which brings it into the cache.
-    #[inline]
-    pub fn touch(&self) {
-        std::hint::black_box((self.bytes.first().copied(), self.bytes.last().copied()));
+    /// Asks for the start of the text, which is most of it.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(&self.bytes, 0);
+        prefetch(&self.bytes, 63);
     }
 
     #[inline(always)]
