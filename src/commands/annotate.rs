@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use perfx_data::EventId;
 use perfx_profile::query::{Annotator, Filter, NoCode, Scope, Subject, Subjects, TypeProfile, Wording};
-use perfx_profile::{CodeFile, Detail, Function, FunctionKind, Needs};
+use perfx_profile::{CodeFile, Detail, Function, FunctionKind, Needs, OnlyFunction};
 use perfx_view::annotate::{self, Figure, Form, Style};
 use perfx_view::report::event_groups;
 use perfx_view::source::Sources;
@@ -111,7 +111,8 @@ impl Command for Annotate {
             TypeProfile::demand(&mut needs, &mut detail);
         } else if self.filter.filter.files.is_empty() {
             // The function may be in a file that is left out, and the message then needs all that the others have.
-            needs.only_function = self.name.clone();
+            needs.only_function =
+                self.name.clone().map(|name| OnlyFunction { name, lines: style.source || style.summary });
         }
         let locator = self.symbols.locator(context, self.input.force);
         let mut session = recording.into_session(locator, detail);

@@ -123,9 +123,9 @@ pub enum Unit {
 /// What a profile must keep apart. The less that is, the fewer rows it has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
-    /// The name of the only function whose instructions matter. Once it has a sample, samples without stacks that lie
+    /// The only function whose instructions matter. Once it has a sample, samples without stacks that lie
     /// elsewhere may be counted at the location of any one of them, so that only their totals are right.
-    pub only_function: Option<String>,
+    pub only_function: Option<crate::OnlyFunction>,
     /// What is counted.
     pub unit: Unit,
     /// Call stacks.

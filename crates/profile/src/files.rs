@@ -2,6 +2,7 @@
 
 use std::ops::Index;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::SystemTime;
 
@@ -129,6 +130,7 @@ pub struct CodeFile {
     image: OnceLock<Option<Result<Image, Missing>>>,
     jit_code: OnceLock<Option<Result<JitCode, Missing>>>,
     prepared: Once,
+    prepares_lines: AtomicBool,
 }
 
 impl CodeFile {
@@ -243,6 +245,11 @@ impl CodeFile {
                 std::thread::spawn(move || kernel.image().is_some());
             });
         }
+    }
+
+    /// True for the first caller only.
+    pub(crate) fn is_first_to_prepare_lines(&self) -> bool {
+        !self.prepares_lines.swap(true, Ordering::Relaxed)
     }
 
     /// The file, why some of its code has no name, and what to do about it.
@@ -399,6 +406,7 @@ impl Files {
             image: OnceLock::new(),
             jit_code: OnceLock::new(),
             prepared: Once::new(),
+            prepares_lines: AtomicBool::new(false),
         };
         self.apply_listed_build_id(&file);
         self.files.push(Arc::new(file));
@@ -419,6 +427,7 @@ impl Files {
                     image: OnceLock::new(),
                     jit_code: OnceLock::new(),
                     prepared: Once::new(),
+                    prepares_lines: AtomicBool::new(false),
                     ..**file
                 });
             }

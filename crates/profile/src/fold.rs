@@ -115,8 +115,8 @@ impl Folder<'_> {
                     .periods(offset, &sample)
                     .for_each(|(event, period)| self.count(scene, event, period, &mut observer, tally));
             } else {
-                let name = needs.only_function.as_deref();
-                let mut narrow = |sampled| observer.narrow(scene.view, sampled, name);
+                let function = needs.only_function.as_ref();
+                let mut narrow = |sampled| observer.narrow(scene.view, sampled, function);
                 let sampled = narrow(scene.sampled);
                 leaves.surround(&tally.words[SURROUNDINGS..]);
                 block.periods(offset, &sample).for_each(|(event, period)| leaves.note(sampled, event, period, offset));

@@ -50,6 +50,7 @@ mod wall;
 pub use attribute::{Attribute, Needs, Unit};
 pub use data_types::{DataTypeId, DataTypes, KnownType, TargetId, Touch};
 pub use files::{CodeFile, FileId, FileKind, Files, Lookup};
+pub use focus::OnlyFunction;
 pub use gaps::Gaps;
 pub use hits::{Hits, ListedFile};
 pub use kernel_functions::KernelFunctions;

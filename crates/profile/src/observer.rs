@@ -8,7 +8,7 @@ use perfx_data::attr::BranchSampleType;
 use perfx_data::sample::{Registers as SampledRegisters, context};
 use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
-use crate::focus::Focus;
+use crate::focus::{Focus, OnlyFunction};
 use crate::location::{LocationIds, Locations};
 use crate::stack::{self, RawFrame};
 use crate::timeline::{Mapping, View};
@@ -185,13 +185,14 @@ impl Observer<'_> {
         self.number(location)
     }
 
-    /// A sample's instruction; or, if that cannot be in the function called `name`, one that stands for all such.
+    /// A sample's instruction; or, if that cannot be in the function, one that stands for all such.
     #[inline(always)]
-    pub fn narrow(&mut self, view: &View, sampled: RawFrame, name: Option<&str>) -> RawFrame {
-        let Some(name) = name else { return sampled };
+    pub fn narrow(&mut self, view: &View, sampled: RawFrame, function: Option<&OnlyFunction>) -> RawFrame {
+        let Some(function) = function else { return sampled };
         let Memory { mappings, focus, .. } = &mut *self.memory;
         let mapping = mappings.find(view, sampled.mode, sampled.address);
-        let is_elsewhere = mapping.is_some_and(|at| focus.excludes(name, &self.timeline.files, at, sampled.address));
+        let is_elsewhere =
+            mapping.is_some_and(|at| focus.excludes(function, &self.timeline.files, at, sampled.address));
         RawFrame { address: if is_elsewhere { u64::MAX } else { sampled.address }, ..sampled }
     }
 
