@@ -168,15 +168,33 @@ fn a_breakpoint_samples_each_write() {
 
 #[test]
 fn tracepoints_are_filtered_and_keep_their_formats() {
-    let has_tracepoint = std::path::Path::new("/sys/kernel/tracing/events/syscalls/sys_enter_write/id").exists();
-    need!(may_profile(-1) && has_tracepoint, "the tracepoints of system calls cannot be recorded");
     let scratch = Scratch::default();
+    let listed = perfx_command(&scratch, "list syscalls:sys_enter_write").output().unwrap().stdout;
+    let has_tracepoint = String::from_utf8_lossy(&listed).contains("syscalls:sys_enter_write");
+    need!(may_profile(-1) && has_tracepoint, "the tracepoints of system calls cannot be recorded");
     let record = format!("{RECORD} -e syscalls:sys_enter_writ[e] --filter count>2 --filter count<4 sh -c");
     stdout_of(perfx_command(&scratch, &record).arg("echo ab; echo abc; echo cd; echo e"));
     let lines = rows(&perfx(&scratch, "script -F event,trace"));
     assert!(lines.len() == 2 && lines.iter().all(|line| line.contains("count: 0x00000003")), "{lines:?}");
     let file = std::fs::read(scratch.path("perf.data")).unwrap();
-    assert!(String::from_utf8_lossy(&file).contains(&scratch.sh("cat /sys/kernel/tracing/events/header_page")));
+    // The last field of `header_page`, which must not be cut.
+    assert!(String::from_utf8_lossy(&file).contains("field: char data;"));
+}
+
+#[test]
+fn root_records_tracepoints_where_tracefs_is_not_mounted() {
+    need_programs!("unshare");
+    let scratch = Scratch::default();
+    let may_mount = scratch.command("unshare").args(["-m", "true"]).output().unwrap().status.success();
+    need!(may_mount, "this user may not make a mount namespace");
+    let record = format!("'{}' {RECORD} -e sched:sched_process_exit true", crate::PERFX);
+    stdout_of(scratch.command("unshare").args([
+        "-m",
+        "sh",
+        "-ec",
+        &format!("mount -t tmpfs none /sys/kernel; {record}"),
+    ]));
+    assert_contains(&perfx(&scratch, "script"), "sched:sched_process_exit: comm=true");
 }
 
 #[test]

@@ -1,17 +1,21 @@
 //! What sysfs says about the machine: its CPUs, PMUs and tracepoints.
 
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
 use crate::CpuSet;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
 use crate::event::{Pmu, Tracefs};
 
 /// The machine, read on demand.
 pub struct Machine {
     sysfs: PathBuf,
     pmus: OnceLock<Vec<Pmu>>,
+    own_tracefs: OnceLock<Option<OwnedFd>>,
 }
 
 /// Where a CPU sits. What the machine does not tell is zero.
@@ -37,7 +41,7 @@ impl Machine {
 
     /// The machine that a sysfs tree describes.
     pub fn at(sysfs: PathBuf) -> Self {
-        Self { sysfs, pmus: OnceLock::new() }
+        Self { sysfs, pmus: OnceLock::new(), own_tracefs: OnceLock::new() }
     }
 
     pub(crate) fn sysfs(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -101,8 +105,19 @@ impl Machine {
     pub(crate) fn tracefs(&self) -> Tracefs {
         let chosen = std::env::var_os("PERF_DEBUGFS_DIR").map(|debugfs| Path::new(&debugfs).join("tracing"));
         let usual = [self.sysfs("kernel/tracing"), self.sysfs("kernel/debug/tracing")];
-        let mounted = || usual.iter().find(|folder| folder.join("events").exists()).unwrap_or(&usual[0]).clone();
-        Tracefs::at(chosen.unwrap_or_else(mounted))
+        let mounted = || usual.iter().find(|folder| folder.join("events").exists()).cloned();
+        Tracefs::at(chosen.or_else(mounted).or_else(|| self.own_tracefs()).unwrap_or_else(|| usual[0].clone()))
+    }
+
+    /// Where nobody has mounted tracefs, root gets a mount that is attached nowhere, and ends with this process.
+    fn own_tracefs(&self) -> Option<PathBuf> {
+        let mount = || {
+            let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
+            fsconfig_create(&context).ok()?;
+            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY).ok()
+        };
+        let root = self.own_tracefs.get_or_init(|| (self.sysfs == Path::new("/sys")).then(mount).flatten()).as_ref()?;
+        Some(format!("/proc/self/fd/{}", root.as_raw_fd()).into())
     }
 }
 
