@@ -105,3 +105,10 @@ fn run<C: Command>(arguments: &[OsString], context: &Context) -> Result<ExitCode
         }
     }
 }
+
+/// Keeps a command's results until the process ends, which frees them much sooner. A fuzzer's process goes on.
+pub fn leave_to_exit<T>(results: T) {
+    if !cfg!(fuzzing) {
+        std::mem::forget(results);
+    }
+}

@@ -135,8 +135,7 @@ impl Command for Annotate {
         Recording::warn_of_downloads(context, &profile.files);
         sources.notes().into_iter().for_each(|note| context.terminal.note(note));
         self.conclude(outcome, context)?;
-        // The process is about to end, which frees all this much sooner.
-        std::mem::forget((profile, names, chosen, sources));
+        crate::cli::leave_to_exit((profile, names, chosen, sources));
         Ok(ExitCode::SUCCESS)
     }
 }

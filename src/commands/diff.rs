@@ -112,8 +112,7 @@ impl Command for Diff {
         }
         Recording::warn_of_downloads(context, &folded[0].0.files);
         let verdict = self.judge(&comparisons, context);
-        // The process is about to end, which frees all this much sooner.
-        std::mem::forget((comparisons, folded));
+        crate::cli::leave_to_exit((comparisons, folded));
         verdict.map_or(printed.map(|()| ExitCode::SUCCESS), Ok)
     }
 }

@@ -218,8 +218,7 @@ impl Report {
         }
         Recording::warn(context, &profile.summary);
         Recording::note_gaps(context, &profile.gaps(&names), &profile.files, &profile.header);
-        // The process is about to end, which frees all this much sooner.
-        std::mem::forget((profile, names));
+        crate::cli::leave_to_exit((profile, names));
         Ok(ExitCode::SUCCESS)
     }
 }

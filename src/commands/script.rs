@@ -211,8 +211,7 @@ impl Script {
 
         Recording::warn(context, &streamed.summary);
         Recording::note_gaps(context, &printer.gaps, &streamed.files, &streamed.header);
-        // The process is about to end, which frees all this much sooner.
-        std::mem::forget((printer, streamed));
+        crate::cli::leave_to_exit((printer, streamed));
         Ok(ExitCode::SUCCESS)
     }
 }
