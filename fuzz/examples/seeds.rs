@@ -3,8 +3,7 @@
 use std::fs;
 use std::io::Read;
 
-use perfx_data::branch::Branches;
-use perfx_data::sample::Tail;
+use perfx_data::sample::{Branches, Tail};
 use perfx_data::{CpuMode, SampleType};
 use perfx_fuzz::{SEPARATOR, corpus, symfs};
 use perfx_testkit::{Scratch, Story};
