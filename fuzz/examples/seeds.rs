@@ -31,13 +31,13 @@ const BUILDS: [&str; 14] = [
 ];
 
 const RECORDINGS: [&str; 7] = [
-    "-g -k monotonic --sample-cpu",
-    "--call-graph dwarf,512 --no-buildid-mmap",
-    "-e {cpu-clock,task-clock}:S -s --switch-events --latency",
+    "-F 300 -g -k monotonic --sample-cpu",
+    "-F 300 --call-graph dwarf,512 --no-buildid-mmap",
+    "-F 300 -e {cpu-clock,task-clock}:S -s --switch-events --latency",
     "-e page-faults -c 40 -d -W --namespaces --all-cgroups -I --data-page-size",
     "-e sched:sched_switch -e sched:sched_process_exec -c 1 -g",
-    "--off-cpu -g",
-    "-g -z",
+    "-F 300 --off-cpu -g",
+    "-F 300 -g -z",
 ];
 
 struct Seeds {
@@ -105,7 +105,7 @@ impl Seeds {
         let mut all = vec![self.story()];
         for options in RECORDINGS {
             for output in ["-o perf.data", "-o - >perf.data"] {
-                all.extend(self.made(&format!("$PERFX record -F 300 {options} {output} ./work"), "perf.data"));
+                all.extend(self.made(&format!("$PERFX record {options} {output} ./work"), "perf.data"));
             }
         }
         fs::write(root.join("perf.data"), all.get(1).unwrap_or(&all[0])).expect("a writable file");

@@ -184,6 +184,10 @@ impl General {
         registers.set(machine.pc, None);
         registers.set(machine.sp, Some(cfa));
         let mut kept = machine.preserved | 1 << machine.sp;
+        // GCC says that a realigned frame's registers are saved at the frame pointer, even once that is the caller's.
+        let frame = callee.get(machine.sp).unwrap_or(0)..cfa;
+        let has_left = !self.signal && callee.get(machine.fp).is_some_and(|fp| !frame.contains(&fp));
+        let at_fp = gimli::DW_OP_breg0.0 + machine.fp;
         for &(register, ref how) in &self.registers {
             let computed = |code| evaluate(code, Some(cfa), &callee, memory);
             match how {
@@ -191,6 +195,7 @@ impl General {
                 Recovery::AtOffset(offset) => restore(registers, register, cfa.wrapping_add_signed(*offset), memory),
                 Recovery::Offset(offset) => registers.set(register, cfa.checked_add_signed(*offset)),
                 Recovery::Register(other) => registers.set(register, callee.get(*other)),
+                Recovery::AtExpression(code) if has_left && code.first() == Some(&at_fp) => {}
                 Recovery::AtExpression(code) => registers.set(register, computed(code).and_then(|at| memory.word(at))),
                 Recovery::Expression(code) => registers.set(register, computed(code)),
             }

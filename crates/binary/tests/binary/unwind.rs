@@ -331,10 +331,11 @@ impl Process {
     fn check_mending(&mut self, samples: &[Sample]) {
         let mut checked = 0;
         for sample in samples {
-            let (frames, _) = self.unwind(&sample.registers, &sample.stack);
+            let (frames, end) = self.unwind(&sample.registers, &sample.stack);
+            assert_eq!(end, Stack::Whole, "{}: {frames:x?}", self.names(&frames));
             if self.object_at(frames[0].address).unwrap().0 == 0 {
                 let main = frames.iter().position(|&frame| self.names(&[frame]).starts_with("main")).unwrap();
-                let truth = Vec::from_iter(frames.iter().take(main + 2).map(|frame| frame.address));
+                let truth = Vec::from_iter(frames[..main + 2].iter().map(|frame| frame.address));
                 let mended = self.mended(sample);
                 assert!(mended.starts_with(&truth), "{}: {mended:x?} is not {truth:x?}", self.names(&frames));
                 checked += 1;

@@ -162,7 +162,7 @@ impl Injection {
         let level = header.features.get(features::COMPRESSED).map(|stored| (stored.level as i32).clamp(1, 22));
         let (writer, is_pipe) = match output {
             Output::File(file) => (Writer::file(file, header, level)?, false),
-            // perf 7.3 reads no compressed pipe.
+            // Some commands of perf 7.3, such as `buildid-list`, read no compressed pipe, not even its own.
             Output::Pipe(pipe) => (Writer::pipe(pipe, header, None)?, true),
         };
         let mut rewriter = Rewriter::new(self, writer, is_pipe, &session)?;
