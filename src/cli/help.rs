@@ -1,9 +1,10 @@
-//! Help, manual pages, shell completions and the table of options in the manual, all drawn from the option tables.
+//! Help, manual pages and the table of options in the manual, all drawn from the option tables.
 
-use super::{Entry, Operands, Row, Support, Takes};
+use super::{Entry, Operands, Row, Support};
 
 /// Where the description of an option starts.
 const HELP_COLUMN: usize = 30;
+const OVERALL_USAGE: &str = "[OPTIONS] COMMAND [ARGUMENTS]";
 
 fn usage(program: &str, entry: &Entry) -> String {
     let operands = match entry.operands {
@@ -13,7 +14,7 @@ fn usage(program: &str, entry: &Entry) -> String {
     format!("{program} {} [OPTIONS] {operands}", entry.name).trim_end().to_owned()
 }
 
-fn with_support(rows: &[Row], support: Support) -> impl Iterator<Item = &Row> {
+pub(super) fn with_support(rows: &[Row], support: Support) -> impl Iterator<Item = &Row> {
     rows.iter().filter(move |row| row.support == support)
 }
 
@@ -40,7 +41,7 @@ fn option_list(rows: &[Row]) -> String {
 pub fn overview(program: &str, rows: &[Row], entries: &[Entry]) -> String {
     let commands: String = entries.iter().map(|entry| two_columns(entry.name, entry.summary)).collect();
     format!(
-        "Usage: {program} [OPTIONS] COMMAND [ARGUMENTS]\n\nCommands:\n{commands}\nOptions:\n{}\n\
+        "Usage: {program} {OVERALL_USAGE}\n\nCommands:\n{commands}\nOptions:\n{}\n\
          `{program} help COMMAND` describes a command.\n",
         option_list(rows)
     )
@@ -58,25 +59,47 @@ pub fn command(program: &str, entry: &Entry) -> String {
     text + "\nA long option may be shortened, and `--no-NAME` turns a switch off.\n"
 }
 
-/// The manual page of one command, in roff.
-pub fn manual_page(entry: &Entry) -> String {
-    let roff = |text: &str| format!("\\&{}", text.replace('\\', "\\e").replace('-', "\\-"));
-    let name = format!("perfx-{}", entry.name.replace(' ', "-"));
+/// The name of a command's manual page.
+pub fn page_name(entry: &Entry) -> String {
+    format!("perfx-{}", entry.name.replace(' ', "-"))
+}
+
+fn roff(text: &str) -> String {
+    format!("\\&{}", text.replace('\\', "\\e").replace('-', "\\-"))
+}
+
+fn roff_item(term: &str, text: &str) -> String {
+    format!(".TP\n\\fB{}\\fR\n{}\n", roff(term), roff(text))
+}
+
+/// A manual page as far as its options.
+fn page(name: &str, summary: &str, usage: &str, rows: &[Row]) -> String {
     let mut page = format!(".TH {} 1 \"\" \"perfx {}\"\n", name.to_uppercase(), env!("CARGO_PKG_VERSION"));
-    page += &format!(".SH NAME\n{name} \\- {}\n.SH SYNOPSIS\n{}\n", entry.summary, roff(&usage("perfx", entry)));
-    let rows = (entry.rows)();
+    page += &format!(".SH NAME\n{name} \\- {summary}\n.SH SYNOPSIS\n{}\n", roff(usage));
     for (support, title) in [
         (Support::Supported, "OPTIONS"),
         (Support::Ignored, "OPTIONS WITHOUT EFFECT"),
         (Support::Refused, "REFUSED OPTIONS"),
     ] {
-        let item = |row: &Row| format!(".TP\n\\fB{}\\fR\n{}\n", roff(&row.spelling()), roff(&description(row)));
-        let items: String = with_support(&rows, support).map(item).collect();
+        let items: String =
+            with_support(rows, support).map(|row| roff_item(&row.spelling(), &description(row))).collect();
         if !items.is_empty() {
             page += &format!(".SH {title}\n{items}");
         }
     }
     page
+}
+
+/// The manual page of the program as a whole, in roff.
+pub fn overview_page(rows: &[Row], entries: &[Entry]) -> String {
+    let item = |entry: &Entry| roff_item(entry.name, &format!("{}; see {}(1)", entry.summary, page_name(entry)));
+    let start = page("perfx", env!("CARGO_PKG_DESCRIPTION"), &format!("perfx {OVERALL_USAGE}"), rows);
+    format!("{start}.SH COMMANDS\n{}", String::from_iter(entries.iter().map(item)))
+}
+
+/// The manual page of one command, in roff.
+pub fn manual_page(entry: &Entry) -> String {
+    page(&page_name(entry), entry.summary, &usage("perfx", entry), &(entry.rows)()) + ".SH SEE ALSO\nperfx(1)\n"
 }
 
 /// Every option of every command, with what perfx does with it, in Markdown.
@@ -96,47 +119,6 @@ pub fn markdown(entries: &[Entry]) -> String {
         }
     }
     text
-}
-
-/// The completion script for bash, which zsh reads too.
-pub fn bash_completion(entries: &[Entry]) -> String {
-    let mut cases = String::new();
-    for entry in entries {
-        let names: Vec<_> = with_support(&(entry.rows)(), Support::Supported).flat_map(Row::names).collect();
-        cases += &format!("    '{} '*) words='{}' ;;\n", entry.name, names.join(" "));
-    }
-    let commands = first_words(entries).join(" ");
-    format!(
-        r#"_perfx() {{
-  local current=${{COMP_WORDS[COMP_CWORD]}} words=
-  if [ "$COMP_CWORD" -eq 1 ]; then
-    words='{commands}'
-  elif [[ $current == -* ]]; then
-    case "${{COMP_WORDS[1]}} ${{COMP_WORDS[2]}} " in
-{cases}    esac
-  fi
-  COMPREPLY=($(compgen -W "$words" -- "$current"))
-}}
-complete -o default -F _perfx perfx
-"#
-    )
-}
-
-/// The completion script for fish.
-pub fn fish_completion(entries: &[Entry]) -> String {
-    let quote = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
-    let mut script = format!("complete -c perfx -f -n __fish_use_subcommand -a '{}'\n", first_words(entries).join(" "));
-    for entry in entries {
-        let seen: Vec<_> = entry.name.split(' ').map(|word| format!("__fish_seen_subcommand_from {word}")).collect();
-        for row in with_support(&(entry.rows)(), Support::Supported) {
-            script += &format!("complete -c perfx -n {}", quote(&seen.join("; and ")));
-            script.extend(row.short.map(|letter| format!(" -s {letter}")));
-            script.extend(row.long.map(|long| format!(" -l {long}")));
-            script += if matches!(row.takes, Takes::Required(_)) { " -r" } else { "" };
-            script += &format!(" -d {}\n", quote(row.help));
-        }
-    }
-    script
 }
 
 /// The words that can follow the program's name.

@@ -3,6 +3,7 @@
 //! A command is a settings struct that implements [`Command`]. Its [`Options`] table is the only description of its
 //! options: parsing, help, manual pages and completions all read it.
 
+pub mod completion;
 mod config;
 pub mod help;
 mod mapped_files;

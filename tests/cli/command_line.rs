@@ -78,6 +78,35 @@ fn bash_completes_commands_and_options() {
 }
 
 #[test]
+fn zsh_and_fish_complete_from_the_installed_files() {
+    need_programs!("zsh", "fish");
+    let scratch = Scratch::default();
+    perfx(&scratch, "help --install .");
+    let fish = "source share/fish/vendor_completions.d/perfx.fish; complete -C 'perfx config --l'";
+    assert_eq!(stdout_of(scratch.command("fish").args(["-Nc", fish])), "--list\tshow all settings\n");
+
+    // zsh completes only on a terminal. Each line is typed with a Tab at its end, and then run.
+    let typist = r#"
+        zmodload zsh/zpty; zpty shell zsh -fi
+        zpty -w shell 'fpath+=share/zsh/site-functions; autoload compinit; compinit -uD; perfx() print -r "<$*>"; print RE""ADY'
+        zpty -r shell seen '*READY*'
+        for line; do zpty -w shell $line$'\t'; zpty -r shell seen $'*>\r\n*'; print -r $seen; done"#;
+    let lines = ["perfx vers", "perfx mem rec", "perfx report --no-children --hiera", "perfx mem report --type-p"];
+    let typed = stdout_of(scratch.command("zsh").env("TERM", "vt100").args(["-fc", typist, "zsh"]).args(lines));
+    for whole in ["<version>", "<mem record>", "<report --no-children --hierarchy>", "<mem report --type-profile>"] {
+        assert_contains(&typed, whole);
+    }
+}
+
+#[test]
+fn each_command_has_a_manual_page_that_the_overview_names() {
+    let scratch = Scratch::default();
+    perfx(&scratch, "help --install .");
+    assert_eq!(scratch.sh("cat share/man/man1/perfx-mem-record.1"), perfx(&scratch, "help --roff mem record"));
+    assert_contains(&scratch.sh("cat share/man/man1/perfx.1"), r"perfx\-mem\-record(1)");
+}
+
+#[test]
 fn the_manual_lists_the_options_that_there_are() {
     let listed = perfx(&Scratch::default(), "help --markdown");
     assert!(listed == include_str!("../../docs/options.md"), "run `perfx help --markdown >docs/options.md`");
