@@ -9,7 +9,7 @@ mod stem;
 
 use std::borrow::Cow;
 
-use perfx_profile::query::{Category, Costs, FlameBox, FlameGraph};
+use perfx_profile::query::{Category, Costs, FlameBox, FlameGraph, FlameLabel};
 use stem::Stem;
 
 use crate::export::Quantity;
@@ -84,9 +84,9 @@ fn markup(text: &str) -> Cow<'_, str> {
 }
 
 impl Picture<'_> {
-    fn paint(&self, found: &FlameBox) -> usize {
+    fn paint(&self, found: &FlameBox<u32>) -> usize {
         if self.page.base.is_none() {
-            return self.graph.labels[found.label].caption.category as usize;
+            return self.graph.label(found).map_or(Category::Other, |label| label.caption.category) as usize;
         }
         let (growth, same) = (self.graph.growth(found.total), Category::ALL.len() + TREND_STEPS.len());
         let strength = TREND_STEPS.partition_point(|&step| step <= growth.abs());
@@ -101,14 +101,14 @@ impl Picture<'_> {
         let whole = Shape { x: MARGIN, y: HEADER_HEIGHT, width: WIDTH - 2.0 * MARGIN };
         whole.draw(Category::Other as usize, "all", &self.cost_text(graph.total), &mut out);
         for found in graph.boxes.iter().filter(|found| found.total.period as f64 * scale >= NARROWEST_DRAWN) {
-            rows = rows.max(found.depth + 2);
-            let (x, y) = (MARGIN + found.start as f64 * scale, HEADER_HEIGHT + (found.depth + 1) * ROW_HEIGHT);
+            let Some(label) = graph.label(found) else { continue };
+            rows = rows.max(found.depth + 1);
+            let (x, y) = (MARGIN + found.start as f64 * scale, HEADER_HEIGHT + found.depth * ROW_HEIGHT);
             let shape = Shape { x, y, width: found.total.period as f64 * scale };
             if shape.width < NARROWEST_ALONE {
                 shape.trace(&mut paths[self.paint(found)]);
             } else {
-                let name = escape(&graph.labels[found.label].caption.name);
-                shape.draw(self.paint(found), &name, &self.details(found), &mut out);
+                shape.draw(self.paint(found), &escape(&label.caption.name), &self.details(found, label), &mut out);
             }
         }
         for (paint, path) in paths.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
@@ -118,8 +118,7 @@ impl Picture<'_> {
         (out, rows)
     }
 
-    fn details(&self, found: &FlameBox) -> String {
-        let label = &self.graph.labels[found.label];
+    fn details(&self, found: &FlameBox<u32>, label: &FlameLabel) -> String {
         let line = label.line.map(|(file, line)| if line == 0 { file.into() } else { format!("{file}:{line}") });
         let file = Some(label.caption.file.to_string()).filter(|file| !file.is_empty());
         let place = String::from_iter(file.iter().chain(&line).map(|part| format!("{}\n", escape(part))));

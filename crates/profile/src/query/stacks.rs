@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use perfx_binary::stable_name;
 use rayon::prelude::*;
 
+use super::flame_layout::{Costs, Sorted};
 use super::{Caption, Category, ChainOrder, Pairing, Picker, Sieve};
 use crate::intern::Texts;
 use crate::{Cost, LocationId, Names, Profile};
@@ -30,12 +31,6 @@ pub(super) struct Site {
     pub line: Option<(u32, u32)>,
 }
 
-pub(super) struct Stack {
-    steps: Range<usize>,
-    pub cost: Cost,
-    pub side: Side,
-}
-
 /// Stacks and their costs. Each starts, or from the callee's end ends, with its thread's name.
 pub struct Stacks {
     pub(super) order: ChainOrder,
@@ -43,6 +38,8 @@ pub struct Stacks {
     caption_ids: HashMap<Caption, u32>,
     /// What the base calls the frames of a program that has another name there.
     renamed: HashMap<Caption, Caption>,
+    /// Whether some stacks are those of a base.
+    is_compared: bool,
     /// Whether some frames are known by their names alone.
     has_bare_names: bool,
     pub(super) source_files: Texts,
@@ -50,7 +47,8 @@ pub struct Stacks {
     site_ids: HashMap<Site, u32>,
     /// The sites of all stacks, one stack after another.
     steps: Vec<u32>,
-    stacks: Vec<Stack>,
+    /// Each with its range of `steps`.
+    stacks: Vec<(Range<usize>, Costs)>,
 }
 
 /// The sites of one recording's locations, each found when it is first met.
@@ -98,6 +96,7 @@ impl Stacks {
             captions,
             caption_ids,
             renamed,
+            is_compared: false,
             has_bare_names: false,
             source_files,
             sites,
@@ -182,7 +181,9 @@ impl Stacks {
         if self.order == ChainOrder::Callee {
             self.steps[start..].reverse();
         }
-        self.stacks.push(Stack { steps: start..self.steps.len(), cost, side });
+        self.is_compared |= side == Side::Base;
+        let costs = if side == Side::Base { Costs { base: cost.period, ..Costs::default() } } else { cost.into() };
+        self.stacks.push((start..self.steps.len(), costs));
     }
 
     fn caption(&mut self, caption: Caption) -> u32 {
@@ -206,14 +207,13 @@ impl Stacks {
 
     /// Sorts the stacks so that the frames of one box come together.
     pub(super) fn sorted_as_boxes(&self) -> Sorted<'_> {
-        let is_compared = self.stacks.iter().any(|stack| stack.side == Side::Base);
         self.sorted(|caption| {
             let Caption { name, file, category } = self.renamed.get(caption).unwrap_or(caption);
-            let name = if is_compared { stable_name(name) } else { Cow::from(&**name) };
+            let name = if self.is_compared { stable_name(name) } else { Cow::from(&**name) };
             match self.has_bare_names {
                 true => (name.replace(';', ":").into(), "", None),
                 // Another build may inline other functions.
-                false => (name, &**file, (!is_compared).then_some(*category)),
+                false => (name, &**file, (!self.is_compared).then_some(*category)),
             }
         })
     }
@@ -227,34 +227,16 @@ impl Stacks {
             equals.iter().for_each(|&(_, id)| rank_of_caption[id] = rank);
         }
         let ranks = Vec::from_iter(self.sites.iter().map(|site| rank_of_caption[site.caption as usize]));
-        let mut stacks = Vec::from_iter(self.stacks.iter().map(|stack| (&self.steps[stack.steps.clone()], stack)));
-        stacks.par_sort_unstable_by(|a, b| compare(&ranks, a.0, b.0));
-        Sorted { ranks, stacks }
+        Sorted::new(ranks, self.stacks.iter().map(|(steps, costs)| (&self.steps[steps.clone()], costs)).collect())
     }
 
     /// The distinct stacks. `wording` gives the text of a name, and frames with the same text are the same.
     pub fn folded(&self, wording: impl Fn(&str) -> String + Sync) -> Folded<'_> {
         let texts: Vec<String> = self.captions.par_iter().map(|caption| wording(&caption.name)).collect();
-        let Sorted { ranks, stacks } = self.sorted(|caption| &texts[self.caption_ids[caption] as usize]);
-        let equals = stacks.chunk_by(|a, b| compare(&ranks, a.0, b.0).is_eq());
-        let period = |equals: &[(_, &Stack)]| equals.iter().fold(0, |sum, (_, s)| s.cost.period.saturating_add(sum));
-        Folded { lines: equals.map(|equals| (equals[0].0, period(equals))).collect(), sites: &self.sites, texts }
+        let sorted = self.sorted(|caption| &texts[self.caption_ids[caption] as usize]);
+        let lines = sorted.distinct().map(|(steps, costs)| (steps, costs.period)).collect();
+        Folded { lines, sites: &self.sites, texts }
     }
-}
-
-#[inline]
-fn compare(ranks: &[u32], a: &[u32], b: &[u32]) -> std::cmp::Ordering {
-    let rank = |site: &u32| ranks[*site as usize];
-    let difference = a.iter().zip(b).find(|(a, b)| a != b && rank(a) != rank(b));
-    difference.map_or(a.len().cmp(&b.len()), |(a, b)| rank(a).cmp(&rank(b)))
-}
-
-/// Stacks in the order of their frames' ranks, each before those that go on beyond it.
-pub(super) struct Sorted<'a> {
-    /// By site.
-    pub ranks: Vec<u32>,
-    /// Each with its sites.
-    pub stacks: Vec<(&'a [u32], &'a Stack)>,
 }
 
 /// Distinct stacks, in the order of their texts.

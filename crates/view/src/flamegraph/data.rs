@@ -68,28 +68,29 @@ fn write_labels(graph: &FlameGraph, out: &mut Vec<u8>) {
     ));
 }
 
-/// Most boxes are just as wide as the one above. A run of such boxes is one array: its depth, its distance from the
+/// Most boxes are just as wide as the one above. A run of such boxes is one array: its depth below the root, its distance from the
 /// left of its parent or the right of its last sibling, its period, samples and base period, its last box's own period
 /// and own base period, its paint or -1 for that of each category, and then the label of each box.
 fn write_runs(picture: &Picture, out: &mut Vec<u8>) {
-    let goes_on =
-        |a: &FlameBox, b: &FlameBox| b.depth == a.depth + 1 && a.total == b.total && a.own == Costs::default();
+    let goes_on = |a: &FlameBox<u32>, b: &FlameBox<u32>| {
+        b.depth == a.depth + 1 && a.total == b.total && a.own == Costs::default()
+    };
     // By depth, where the next box would start.
     let mut edges = vec![0];
     out.text("\"runs\":[");
-    for (index, run) in picture.graph.boxes.chunk_by(goes_on).enumerate() {
+    for (index, run) in picture.graph.boxes[1..].chunk_by(goes_on).enumerate() {
         let (first, last) = (run[0], run[run.len() - 1]);
-        let (total, gap) = (first.total, first.start.saturating_sub(edges[first.depth]));
-        edges.truncate(first.depth);
-        edges.resize(last.depth + 1, first.start.saturating_add(total.period));
+        let (total, depth) = (first.total, first.depth - 1);
+        let gap = first.start.saturating_sub(edges[depth]);
+        edges.truncate(depth);
+        edges.resize(last.depth, first.start.saturating_add(total.period));
         edges.push(first.start);
         out.text(if index == 0 { "[" } else { ",[" });
-        for number in [first.depth as u64, gap, total.period, total.samples, total.base, last.own.period, last.own.base]
-        {
+        for number in [depth as u64, gap, total.period, total.samples, total.base, last.own.period, last.own.base] {
             out.number(number, 0, b' ').text(",");
         }
         out.number(if picture.page.base.is_some() { picture.paint(&first) as i64 } else { -1 }, 0, b' ');
-        run.iter().for_each(|found| _ = out.text(",").number(found.label as u64, 0, b' '));
+        run.iter().flat_map(|found| found.label).for_each(|label| _ = out.text(",").number(u64::from(label), 0, b' '));
         out.text("]");
     }
     out.text("]");

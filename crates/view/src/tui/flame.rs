@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use foldhash::fast::FixedState;
 use perfx_data::EventId;
-use perfx_profile::query::{Category, ChainOrder, Flame, Pin, Query, Wording, find_part};
-use perfx_profile::{Cost, Frame, Snapshot};
+use perfx_profile::query::{Category, ChainOrder, Costs, Flame, Pin, Query, Wording, find_part};
+use perfx_profile::{FunctionId, Snapshot};
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
@@ -24,14 +24,14 @@ use crate::text::percent;
 /// Boxes with a smaller percentage of the whole are left out.
 const LEAST_PERCENT: f64 = 0.002;
 
-/// Each kind of frame, with its name in the legend and its shades.
-const PALETTE: [(Category, &str, &[u8]); 6] = [
-    (Category::Program, "program", &[209, 215, 216, 210]),
-    (Category::Library, "library", &[222, 186, 179, 221]),
-    (Category::Inlined, "inlined", &[152, 116, 159, 195]),
-    (Category::Jit, "JIT", &[114, 150, 113, 149]),
-    (Category::Kernel, "kernel", &[147, 141, 183, 146]),
-    (Category::Waiting, "waiting", &[111, 75, 117, 110]),
+/// Each kind of frame, with its shades.
+const PALETTE: [(Category, &[u8]); 6] = [
+    (Category::Program, &[209, 215, 216, 210]),
+    (Category::Library, &[222, 186, 179, 221]),
+    (Category::Inlined, &[152, 116, 159, 195]),
+    (Category::Jit, &[114, 150, 113, 149]),
+    (Category::Kernel, &[147, 141, 183, 146]),
+    (Category::Waiting, &[111, 75, 117, 110]),
 ];
 const UNKNOWN_SHADE: u8 = 250;
 const FOUND_SHADE: u8 = 207;
@@ -51,11 +51,8 @@ const BINDINGS: &[Binding<FlameGraph>] = &[
         s.task.invalidate();
     }),
     bind("w", "whole name", "show this function's whole name and file", |s, shell| {
-        if let Some((snapshot, frame)) = s.selected_frame() {
-            shell.show(
-                "In full",
-                describe(&snapshot.scope(Wording::default()), snapshot.names.function(frame.function)),
-            );
+        if let Some((snapshot, function)) = s.selected_function() {
+            shell.show("In full", describe(&snapshot.scope(Wording::default()), snapshot.names.function(function)));
         }
     }),
     bind("Left", "", "go to the box at the left", |s, _| s.go_sideways(false)),
@@ -73,13 +70,16 @@ struct Picture {
 }
 
 impl Picture {
-    fn new(snapshot: Snapshot, flame: Flame, kinds: Vec<Category>) -> Self {
-        let used = flame.boxes.iter().filter_map(|node| Some(kinds[node.frame?.function.0 as usize])).collect();
+    fn new(snapshot: Snapshot, query: &Query, event: EventId) -> Self {
+        let flame = Flame::new(&snapshot.scope(Wording::default()), query, event, LEAST_PERCENT);
+        let functions = snapshot.names.functions().iter();
+        let kinds = Vec::from_iter(functions.map(|function| Category::of(function, &snapshot.profile.files)));
+        let used = flame.boxes.iter().filter_map(|found| Some(kinds[found.label?.0 as usize])).collect();
         Self { snapshot, flame, kinds, used }
     }
 
     fn name(&self, index: usize) -> &str {
-        self.flame.boxes[index].frame.map_or("all", |frame| &self.snapshot.names.function(frame.function).name)
+        self.flame.boxes[index].label.map_or("all", |function| &self.snapshot.names.function(function).name)
     }
 
     /// The box that has the names which lead to one of another picture, or as many of them as are here.
@@ -109,7 +109,7 @@ pub struct FlameGraph {
     is_sought: Vec<bool>,
     /// The outermost boxes of those functions, heaviest first.
     matches: Vec<usize>,
-    matched: Cost,
+    matched: Costs,
     /// The first depth in view.
     top: usize,
     /// As of the last frame.
@@ -139,9 +139,9 @@ impl FlameGraph {
         }
     }
 
-    fn selected_frame(&self) -> Option<(&Snapshot, Frame)> {
+    fn selected_function(&self) -> Option<(&Snapshot, FunctionId)> {
         let picture = self.picture.as_ref()?;
-        Some((&picture.snapshot, picture.flame.boxes[self.selected].frame?))
+        Some((&picture.snapshot, picture.flame.boxes[self.selected].label?))
     }
 
     fn show(&mut self, picture: Picture) {
@@ -156,19 +156,19 @@ impl FlameGraph {
         let (zoomed, this, width) = (&flame.boxes[self.zoomed], &flame.boxes[index], u128::from(self.area.width));
         let column = |position: u64| {
             let (offset, whole) =
-                (u128::from(position.saturating_sub(zoomed.start)), u128::from(zoomed.cost.period.max(1)));
+                (u128::from(position.saturating_sub(zoomed.start)), u128::from(zoomed.total.period.max(1)));
             ((offset * width + whole / 2) / whole).min(width) as usize
         };
-        column(this.start)..column(this.start.saturating_add(this.cost.period))
+        column(this.start)..column(this.start.saturating_add(this.total.period))
     }
 
     /// The boxes that have columns, each after its parent.
     fn visible(&self, flame: &Flame) -> Vec<usize> {
         let (mut visible, mut index) = (flame.path(self.zoomed), self.zoomed + 1);
-        while index < flame.boxes[self.zoomed].end {
+        while index < flame.end(self.zoomed) {
             let has_room = !self.columns(flame, index).is_empty();
             visible.extend(has_room.then_some(index));
-            index = if has_room { index + 1 } else { flame.boxes[index].end };
+            index = if has_room { index + 1 } else { flame.end(index) };
         }
         visible
     }
@@ -191,7 +191,7 @@ impl FlameGraph {
 
     fn go_vertically(&mut self, steps: isize) {
         let Some(Picture { flame, .. }) = &self.picture else { return };
-        let next = |&index: &usize| if steps < 0 { flame.boxes[index].parent } else { flame.children(index).next() };
+        let next = |&index: &usize| if steps < 0 { flame.parent(index) } else { flame.children(index).next() };
         let last = std::iter::successors(Some(self.selected), next).take(steps.unsigned_abs().saturating_add(1)).last();
         self.select(last.unwrap_or(0));
     }
@@ -200,7 +200,7 @@ impl FlameGraph {
         let Some(Picture { flame, .. }) = &self.picture else { return };
         let this = &flame.boxes[self.selected];
         // Beside the zoomed box nothing is in view, so its siblings take its place.
-        let row = match this.parent.filter(|_| self.selected == self.zoomed) {
+        let row = match flame.parent(self.selected).filter(|_| self.selected == self.zoomed) {
             Some(parent) => Vec::from_iter(flame.children(parent)),
             None => self.visible(flame).into_iter().filter(|&index| flame.boxes[index].depth == this.depth).collect(),
         };
@@ -232,7 +232,7 @@ impl FlameGraph {
         let Some(Picture { snapshot, flame, .. }) = &self.picture else { return };
         let holds_it = |name: &str| !self.sought.is_empty() && find_part(name, &self.sought).is_some();
         self.is_sought = snapshot.names.functions().iter().map(|function| holds_it(&function.name)).collect();
-        (self.matches, self.matched) = flame.outermost(|frame| self.is_sought[frame.function.0 as usize]);
+        (self.matches, self.matched) = flame.outermost(|function| self.is_sought[function.0 as usize]);
     }
 
     fn next_match(&mut self, shell: &mut Shell) {
@@ -244,7 +244,7 @@ impl FlameGraph {
     }
 
     fn annotate(&mut self, shell: &mut Shell) {
-        if let Some((snapshot, Frame { function, .. })) = self.selected_frame() {
+        if let Some((snapshot, function)) = self.selected_function() {
             let pins = Pin::of_function(&snapshot.scope(Wording::default()), function);
             let row = Row { snapshot: snapshot.clone(), function: Some(function), pins };
             shell.push(Code::of_row(&shell.document, row, &self.query.filter, &self.events));
@@ -252,7 +252,7 @@ impl FlameGraph {
     }
 
     fn style(&self, picture: &Picture, index: usize) -> Style {
-        let function = picture.flame.boxes[index].frame.map(|frame| frame.function.0 as usize);
+        let function = picture.flame.boxes[index].label.map(|function| function.0 as usize);
         let shades = function.and_then(|function| PALETTE.iter().find(|(kind, ..)| *kind == picture.kinds[function]));
         match shades {
             _ if index == self.selected => theme::SELECTED.patch(theme::STRONG),
@@ -287,18 +287,7 @@ impl Screen for FlameGraph {
             let (source, query, event) = (shell.document.source.clone(), self.query.clone(), self.events[0]);
             self.task.start(shell, move || {
                 let (needs, detail) = query.demands();
-                let snapshot = source.snapshot(needs, detail)?;
-                let scope = snapshot.scope(Wording::default());
-                let (flame, kinds) = (
-                    Flame::new(&scope, &query, event, LEAST_PERCENT),
-                    scope
-                        .names
-                        .functions()
-                        .iter()
-                        .map(|function| Category::of(function, &scope.profile.files))
-                        .collect(),
-                );
-                Ok(Picture::new(snapshot, flame, kinds))
+                Ok(Picture::new(source.snapshot(needs, detail)?, &query, event))
             });
         }
     }
@@ -322,10 +311,10 @@ impl Screen for FlameGraph {
         heading.zooms.extend((self.zoomed > 0).then(|| picture.name(self.zoomed).into()));
         let found = share(self.matched.period);
         heading.zooms.extend((!self.sought.is_empty()).then(|| format!("/{} {found:.2}%", self.sought)));
-        let (all, own) = (share(this.cost.period), share(this.own.period));
+        let (all, own) = (share(this.total.period), share(this.own.period));
         Heading {
             tabs: vec![(events_label(&snapshot.profile.header, &self.events[..1]), true)],
-            total: format!("{all:.2}% · ends here {own:.2}% · {}", counted(this.cost.samples, "sample")),
+            total: format!("{all:.2}% · ends here {own:.2}% · {}", counted(this.total.samples, "sample")),
             detail: picture.name(self.selected).into(),
             ..heading
         }
@@ -347,8 +336,8 @@ impl Screen for FlameGraph {
             }
         }
         let (has_color, mut pen) = (canvas.has_color, canvas.pen(area, height));
-        for (_, name, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && picture.used.contains(kind)) {
-            pen.skip(1).put("  ", theme::tile(shades[0])).skip(1).put(name, theme::FAINT).skip(1);
+        for (kind, shades) in PALETTE.iter().filter(|(kind, ..)| has_color && picture.used.contains(kind)) {
+            pen.skip(1).put("  ", theme::tile(shades[0])).skip(1).put(kind.name(), theme::FAINT).skip(1);
         }
         pen.at_end(&format!("depth {depth} "), theme::FAINT);
         true

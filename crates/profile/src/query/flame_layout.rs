@@ -1,0 +1,232 @@
+//! The boxes of a flame graph, for the terminal and for a picture alike.
+//!
+//! A stack is a run of *sites*, and sites of equal *rank* are the same frame. Once the stacks are sorted by rank, a box is
+//! a range of them that agree up to its depth. The widest ranges are split first, so that a limit drops only the
+//! narrowest boxes, and the work follows what is kept.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+
+use rayon::prelude::*;
+
+use crate::Cost;
+
+/// What some stacks cost in the shown profile, and in the one that it is compared with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Costs {
+    /// The period in the shown profile.
+    pub period: u64,
+    /// The samples there; none in folded text.
+    pub samples: u64,
+    /// The period in the base.
+    pub base: u64,
+}
+
+impl From<Cost> for Costs {
+    fn from(Cost { samples, period }: Cost) -> Self {
+        Self { period, samples, base: 0 }
+    }
+}
+
+impl std::ops::AddAssign for Costs {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+        self.base = self.base.saturating_add(other.base);
+    }
+}
+
+/// One frame that some stacks share.
+#[derive(Clone, Copy, Debug)]
+pub struct FlameBox<L> {
+    /// What it says. The root, which stands for all stacks, has none.
+    pub label: Option<L>,
+    /// How many boxes it is below.
+    pub depth: usize,
+    /// The period that lies to its left.
+    pub start: u64,
+    /// All its stacks.
+    pub total: Costs,
+    /// Those that end in it.
+    pub own: Costs,
+}
+
+/// The boxes of a flame graph: the root, and then each box followed by those below it, from left to right.
+pub(super) struct Layout<L> {
+    pub boxes: Vec<FlameBox<L>>,
+    /// The period of the base's stacks that the shown profile does not reach.
+    pub vanished: u64,
+    /// Whether no box was left out.
+    pub is_whole: bool,
+}
+
+/// Which boxes a graph has, and in which order.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub most_boxes: usize,
+    pub least_period: u64,
+    /// Otherwise siblings are in the order of their ranks.
+    pub heaviest_first: bool,
+}
+
+/// Stacks in the order of their sites' ranks, each before those that go on beyond it.
+pub(super) struct Sorted<'a> {
+    /// By site.
+    ranks: Vec<u32>,
+    stacks: Vec<(&'a [u32], &'a Costs)>,
+}
+
+impl<'a> Sorted<'a> {
+    pub fn new(ranks: Vec<u32>, mut stacks: Vec<(&'a [u32], &'a Costs)>) -> Self {
+        stacks.par_sort_unstable_by(|a, b| compare(&ranks, a.0, b.0));
+        Self { ranks, stacks }
+    }
+
+    /// One of each run of stacks that have the same frames, with what they cost together.
+    pub fn distinct(&self) -> impl Iterator<Item = (&'a [u32], Costs)> {
+        let runs = self.stacks.chunk_by(|a, b| compare(&self.ranks, a.0, b.0).is_eq());
+        runs.map(|run| (run[0].0, sum(run)))
+    }
+
+    /// Lays the boxes out. Of the sites in a box, the one with the most period goes to `label`, or of several the
+    /// first by `order`. Labels are asked for in the order of the boxes.
+    pub fn lay_out<L>(
+        &self,
+        rules: Rules,
+        order: impl Fn(u32, u32) -> Ordering,
+        mut label: impl FnMut(u32) -> L,
+    ) -> Layout<L> {
+        let (waiting, siblings, met) = Default::default();
+        let periods = vec![0; self.ranks.len()];
+        let mut splitter = Splitter { sorted: self, rules, order, waiting, siblings, vanished: 0, periods, met };
+        let total = sum(&self.stacks);
+        let all = Group { total, place: Reverse((0, 0)), first: 0, count: self.stacks.len(), start: 0, site: 0 };
+        let (mut found, mut next) = (Vec::new(), Some(all));
+        while let Some(group) = next.take_if(|_| found.len() <= rules.most_boxes) {
+            let Group { total, place: Reverse((position, depth)), start, site, .. } = group;
+            let own = splitter.split(&group);
+            found.push((position, FlameBox { label: (depth > 0).then_some(site), depth, start, total, own }));
+            next = splitter.next().filter(|group| group.total.period >= rules.least_period);
+        }
+        found.par_sort_unstable_by_key(|(position, found)| (*position, found.depth));
+        let labelled = |(_, FlameBox { label: site, depth, start, total, own }): (_, FlameBox<u32>)| FlameBox {
+            label: site.map(&mut label),
+            depth,
+            start,
+            total,
+            own,
+        };
+        let is_whole = next.is_none() && splitter.waiting.is_empty();
+        Layout { boxes: found.into_iter().map(labelled).collect(), vanished: splitter.vanished, is_whole }
+    }
+}
+
+#[inline]
+fn compare(ranks: &[u32], a: &[u32], b: &[u32]) -> Ordering {
+    let rank = |site: &u32| ranks[*site as usize];
+    let difference = a.iter().zip(b).find(|(a, b)| a != b && rank(a) != rank(b));
+    difference.map_or(a.len().cmp(&b.len()), |(a, b)| rank(a).cmp(&rank(b)))
+}
+
+fn sum(stacks: &[(&[u32], &Costs)]) -> Costs {
+    let mut sum = Costs::default();
+    stacks.iter().for_each(|(_, costs)| sum += **costs);
+    sum
+}
+
+/// A box that has yet to be split. The greatest is the next.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    total: Costs,
+    /// How many stacks lie to its left, and its depth. This also orders the finished boxes.
+    place: Reverse<(usize, usize)>,
+    /// Its range of the sorted stacks.
+    first: usize,
+    count: usize,
+    start: u64,
+    site: u32,
+}
+
+struct Splitter<'a, O> {
+    sorted: &'a Sorted<'a>,
+    rules: Rules,
+    order: O,
+    waiting: BinaryHeap<Group>,
+    /// The groups of the last split.
+    siblings: Vec<Group>,
+    vanished: u64,
+    /// By site, its period in the group at hand; and the sites for which that is not 0.
+    periods: Vec<u64>,
+    met: Vec<u32>,
+}
+
+impl<O: Fn(u32, u32) -> Ordering> Splitter<'_, O> {
+    /// Finds the groups below one. Returns the cost of the stacks that end in it.
+    fn split(&mut self, parent: &Group) -> Costs {
+        let (Reverse((mut position, depth)), end) = (parent.place, parent.first + parent.count);
+        let (mut ended, mut first, mut start) = (Costs::default(), parent.first, parent.start);
+        while first < end {
+            let (steps, costs) = self.sorted.stacks[first];
+            if steps.len() == depth {
+                ended += *costs;
+                first += 1;
+                continue;
+            }
+            let (count, total) = self.weigh(first, end, depth);
+            match self.heaviest_site() {
+                Some(site) => self.siblings.push(Group { total, first, count, site, ..*parent }),
+                None => self.vanished = self.vanished.saturating_add(total.base),
+            }
+            first += count;
+        }
+        if self.rules.heaviest_first {
+            self.siblings.sort_by_key(|group| Reverse(group.total.period));
+        }
+        for group in &mut self.siblings {
+            (group.place, group.start) = (Reverse((position, depth + 1)), start);
+            (position, start) = (position + group.count, start.saturating_add(group.total.period));
+        }
+        ended
+    }
+
+    /// The widest group that has not been split.
+    fn next(&mut self) -> Option<Group> {
+        // Most boxes have one child that is just as wide, which then need not queue.
+        let widest = self.siblings.pop_if(|last| self.waiting.peek() < Some(last));
+        match widest {
+            Some(group) if self.siblings.is_empty() => Some(group),
+            _ => {
+                self.waiting.extend(self.siblings.drain(..).chain(widest));
+                self.waiting.pop()
+            }
+        }
+    }
+
+    /// How many stacks from `first` on have the same frame at `depth`, and what they cost.
+    fn weigh(&mut self, first: usize, end: usize, depth: usize) -> (usize, Costs) {
+        let Sorted { ranks, stacks } = self.sorted;
+        let rank = ranks[stacks[first].0[depth] as usize];
+        let (mut count, mut total) = (0, Costs::default());
+        for &(steps, &costs) in stacks[first..end].iter().take_while(|(steps, _)| ranks[steps[depth] as usize] == rank)
+        {
+            count += 1;
+            total += costs;
+            if costs.period > 0 {
+                let period = &mut self.periods[steps[depth] as usize];
+                self.met.extend((*period == 0).then_some(steps[depth]));
+                *period = period.saturating_add(costs.period);
+            }
+        }
+        (count, total)
+    }
+
+    /// Of the sites that were just weighed, if any is in the shown profile.
+    fn heaviest_site(&mut self) -> Option<u32> {
+        let period = |site: u32| self.periods[site as usize];
+        let heavier = |&a: &u32, &b: &u32| period(a).cmp(&period(b)).then_with(|| (self.order)(b, a));
+        let heaviest = self.met.iter().copied().max_by(heavier);
+        self.met.drain(..).for_each(|site| self.periods[site as usize] = 0);
+        heaviest
+    }
+}
