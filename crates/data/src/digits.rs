@@ -2,20 +2,25 @@
 //!
 //! Appending a fixed size and cutting it back needs no call to `memcpy`, and no loop whose length must be predicted.
 
-/// A value as 16 hexadecimal digits in ASCII, the first in the highest byte.
-#[inline]
-pub fn hex_digits(value: u64) -> u128 {
-    const ONES: u64 = u64::MAX / 0xff;
-    // Spread the digits to a byte each, then turn them all into ASCII at once.
-    let eight = |half: u32| {
-        let mut digits = u64::from(half);
-        digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
-        digits = (digits | digits << 8) & 0x00ff_00ff_00ff_00ff;
-        digits = (digits | digits << 4) & 0x0f0f_0f0f_0f0f_0f0f;
-        let letters = (digits + 6 * ONES) >> 4 & ONES;
-        u128::from(digits + u64::from(b'0') * ONES + letters * u64::from(b'a' - b'9' - 1))
-    };
-    eight((value >> 32) as u32) << 64 | eight(value as u32)
+/// A value as 16 hexadecimal digits in ASCII.
+#[inline(always)]
+#[cfg(target_arch = "x86_64")]
+pub fn hex_digits(value: u64) -> [u8; 16] {
+    use std::arch::x86_64::*;
+    // SAFETY: these touch no memory, and every x86-64 has them.
+    unsafe {
+        let bytes = _mm_cvtsi64_si128(value.swap_bytes().cast_signed());
+        let digits = _mm_and_si128(_mm_unpacklo_epi8(_mm_srli_epi16::<4>(bytes), bytes), _mm_set1_epi8(15));
+        let letters = _mm_and_si128(_mm_cmpgt_epi8(digits, _mm_set1_epi8(9)), _mm_set1_epi8((b'a' - b'9' - 1) as i8));
+        bytemuck::cast(_mm_add_epi8(_mm_add_epi8(digits, _mm_set1_epi8(b'0' as i8)), letters))
+    }
+}
+
+/// A value as 16 hexadecimal digits in ASCII.
+#[inline(always)]
+#[cfg(not(target_arch = "x86_64"))]
+pub fn hex_digits(value: u64) -> [u8; 16] {
+    std::array::from_fn(|index| b"0123456789abcdef"[(value >> (60 - 4 * index)) as usize & 15])
 }
 
 /// Appends the first `length` of some bytes.
@@ -30,45 +35,42 @@ pub fn write_start<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec
 #[inline(always)]
 pub fn write_hex(value: u64, out: &mut Vec<u8>) {
     let unused = (value | 1).leading_zeros() / 4;
-    write_start(&hex_digits(value << (4 * unused)).to_be_bytes(), 16 - unused as usize, out);
+    write_start(&hex_digits(value << (4 * unused)), 16 - unused as usize, out);
 }
 
 /// Appends a value as `%u` does.
 #[inline(always)]
 pub fn write_decimal(value: u64, out: &mut Vec<u8>) {
-    const ZEROS: u64 = u64::from_ne_bytes([b'0'; 8]);
-    if value >= EIGHT_DIGITS {
+    let Some(&group) = GROUPS.get(value.try_into().unwrap_or(usize::MAX)) else {
         return write_long_decimal(value, out);
-    }
-    let digits = decimal_digits(value);
-    let unused = (digits | 1 << 56).trailing_zeros() / 8;
-    write_start(&((digits | ZEROS) >> (8 * unused)).to_le_bytes(), 8 - unused as usize, out);
+    };
+    let unused = u32::from(group[3]);
+    write_start(&(u32::from_le_bytes(group) >> (8 * unused)).to_le_bytes(), 3 - unused as usize, out);
 }
-
-/// The last eight decimal digits of a value.
-#[inline(always)]
-pub fn eight_digits(value: u64) -> [u8; 8] {
-    (decimal_digits(value % EIGHT_DIGITS) | u64::from_ne_bytes([b'0'; 8])).to_le_bytes()
-}
-
-const EIGHT_DIGITS: u64 = 100_000_000;
 
 #[inline(never)]
 fn write_long_decimal(value: u64, out: &mut Vec<u8>) {
-    write_decimal(value / EIGHT_DIGITS, out);
-    out.extend(decimal_digits(value % EIGHT_DIGITS).to_le_bytes().map(|digit| digit | b'0'));
+    write_decimal(value / 1000, out);
+    write_start(&GROUPS[(value % 1000) as usize], 3, out);
 }
 
-/// The eight digits of a value below [`EIGHT_DIGITS`], a byte each, the first in the lowest.
+/// The last three decimal digits of a value.
 #[inline(always)]
-fn decimal_digits(value: u64) -> u64 {
-    // Each step halves every group of digits, dividing by multiplying.
-    let fours = (value / 10_000) | (value % 10_000) << 32;
-    let hundreds = (fours * 10_486) >> 20 & 0x7f_0000_007f;
-    let twos = hundreds | (fours - 100 * hundreds) << 16;
-    let tens = (twos * 103) >> 10 & 0x000f_000f_000f_000f;
-    tens | (twos - 10 * tens) << 8
+pub fn three_digits(value: u32) -> [u8; 3] {
+    let [digits @ .., _] = GROUPS[(value % 1000) as usize];
+    digits
 }
+
+/// For each number below 1000, its three digits, and how many of them are needless zeros.
+static GROUPS: [[u8; 4]; 1000] = {
+    let (mut groups, mut value) = ([[0; 4]; 1000], 0);
+    while value < 1000 {
+        let unused = (value < 100) as u8 + (value < 10) as u8;
+        groups[value] = [b'0' + (value / 100) as u8, b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8, unused];
+        value += 1;
+    }
+    groups
+};
 
 #[cfg(test)]
 mod tests {

@@ -72,9 +72,10 @@ pub fn heat_color(percent: f64, color: bool) -> (&'static str, &'static str) {
 /// A value as 16 hexadecimal digits, with spaces in place of leading zeros.
 #[inline]
 pub fn hex16(value: u64) -> [u8; 16] {
-    const ONES: u128 = u128::MAX / 0xff;
-    let blanks = !(u128::MAX >> (8 * ((value | 1).leading_zeros() / 4)));
-    (digits::hex_digits(value) ^ (blanks & (u128::from(b'0' ^ b' ') * ONES))).to_be_bytes()
+    const BLANKS: [[u8; 16]; 2] = [[b'0' ^ b' '; 16], [0; 16]];
+    let (digits, zeros) = (digits::hex_digits(value), (value | 1).leading_zeros() as usize / 4);
+    let blanks = &BLANKS.as_flattened()[16 - zeros..][..16];
+    std::array::from_fn(|index| digits[index] ^ blanks[index])
 }
 
 /// Appends text to a buffer.

@@ -254,7 +254,9 @@ fn write_rare_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
 #[inline(always)]
 pub(super) fn write_decimal(value: u64, signed: bool, out: &mut Vec<u8>) {
     let is_negative = signed && (value as i64) < 0;
-    digits::write_start(b"-", is_negative.into(), out);
+    if is_negative {
+        out.push(b'-');
+    }
     digits::write_decimal(if is_negative { value.wrapping_neg() } else { value }, out);
 }
 

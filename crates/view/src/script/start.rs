@@ -1,7 +1,7 @@
 //! Who, where and when: what every line starts with.
 
 use jiff::Timestamp;
-use perfx_data::digits::{eight_digits, write_start};
+use perfx_data::digits::{three_digits, write_start};
 use perfx_data::record::misc;
 use perfx_data::{CpuMode, Record, RecordType};
 use perfx_profile::stream::{Item, Slice};
@@ -36,8 +36,8 @@ struct Template {
     period: u64,
     text: [u8; LONGEST_TEMPLATE],
     length: usize,
-    /// Where the time's digits and the period's end, if they are printed.
-    time_end: Option<usize>,
+    /// Where the time's fraction starts and the period ends, if they are printed.
+    fraction_start: Option<usize>,
     period_end: Option<usize>,
 }
 
@@ -74,14 +74,13 @@ impl Printer {
         };
         let start = out.len();
         write_start(&template.text, template.length, out);
-        let line = &mut out[start..];
-        match template.time_end {
-            Some(end) if self.style.nanoseconds => {
-                line[end - 9] = b'0' + (time % SECOND / 100_000_000) as u8;
-                line[end - 8..end].copy_from_slice(&eight_digits(time));
+        if let Some(at) = template.fraction_start {
+            let (line, nanoseconds) = (&mut out[start + at..], (time % SECOND) as u32);
+            line[..3].copy_from_slice(&three_digits(nanoseconds / 1_000_000));
+            line[3..6].copy_from_slice(&three_digits(nanoseconds / 1000));
+            if self.style.nanoseconds {
+                line[6..9].copy_from_slice(&three_digits(nanoseconds));
             }
-            Some(end) => line[end - 6..end].copy_from_slice(&eight_digits(time / 1000)[2..]),
-            None => {}
         }
         if let Some(end) = template.period_end.filter(|_| item.period != template.period) {
             let (from, to) = (out.len(), start + end - PERIOD_WIDTH);
@@ -94,11 +93,11 @@ impl Printer {
     fn print_new_start(&self, slice: &Slice, item: &Item, time: u64, out: &mut Vec<u8>) -> Option<Template> {
         let (event, start) = (&self.events[item.event.index()], out.len());
         let has = |field| event.fields.intersects(field);
-        let (mut time_end, mut period_end) = (None, None);
+        let (mut fraction_start, mut period_end) = (None, None);
         self.print_up_to_fraction(slice, item, time / SECOND, out);
         if has(Fields::TIME) {
-            time_end = Some(self.print_fraction(time, out).len() - start);
-            out.text(": ");
+            fraction_start = Some(out.len() - start);
+            self.print_fraction(time, out).text(": ");
         }
         if !item.is_sample {
             return None;
@@ -112,8 +111,14 @@ impl Printer {
         }
         let (mut text, length) = ([0; LONGEST_TEMPLATE], out.len() - start);
         text.get_mut(..length)?.copy_from_slice(&out[start..]);
-        let template =
-            Template { key: (item.source(), time / SECOND), period: item.period, text, length, time_end, period_end };
+        let template = Template {
+            key: (item.source(), time / SECOND),
+            period: item.period,
+            text,
+            length,
+            fraction_start,
+            period_end,
+        };
         (!has(Fields::MISC | Fields::TOD) && item.period < WIDE_PERIOD).then_some(template)
     }
 
