@@ -42,6 +42,8 @@ impl RecordType {
 
 /// Bits of [`Record::misc`]. Several share a value, for different types.
 pub mod misc {
+    /// The bits of the [`CpuMode`](super::CpuMode).
+    pub const CPU_MODE: u16 = 7;
     /// A mapping that is not executable.
     pub const MMAP_DATA: u16 = 1 << 13;
     /// A name that came with an `exec`.
@@ -85,7 +87,8 @@ impl CpuMode {
     #[inline]
     pub fn from_misc(misc: u16) -> Self {
         use CpuMode::*;
-        [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown][usize::from(misc & 7)]
+        [Unknown, Kernel, User, Hypervisor, GuestKernel, GuestUser, Unknown, Unknown]
+            [usize::from(misc & misc::CPU_MODE)]
     }
 }
 
@@ -200,6 +203,17 @@ pub fn prefetch<T>(items: &[T], index: usize) {
     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address; every x86-64 has it.
     unsafe {
         std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
+/// As [`prefetch`], and takes the line away from the other cores that have read it.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(items: &[T], index: usize) {
+    let _address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`. An x86-64 that lacks the instruction skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
     }
 }
 

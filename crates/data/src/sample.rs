@@ -4,7 +4,7 @@
 //! lengths of its own, so it is decoded only when asked for, as a [`Tail`].
 
 use crate::attr::{Attr, AttrFlags, BranchSampleType, ReadFormat, SampleType};
-use crate::record::{HEADER_SIZE, PREFETCH_DISTANCE, prefetch, write_record};
+use crate::record::{HEADER_SIZE, PREFETCH_DISTANCE, misc, prefetch, write_record};
 use crate::wire::{ByteOrder, Cursor, Wire, Words};
 use crate::{CpuMode, EventId, Malformed, Record, RecordType};
 
@@ -173,35 +173,51 @@ impl<'a> Sample<'a> {
     /// Whether [`Self::followers`] is worth asking.
     #[inline(always)]
     pub(crate) fn may_lead(&self, rest: &[u8]) -> bool {
+        const USUAL: SampleType = SampleType::IP.union(SampleType::TID).union(SampleType::TIME);
         let order = ByteOrder::default();
         order.u16(rest, 6).map(usize::from) == Some(self.record.bytes.len())
             && self.record.order == order
-            && !self.attr.sample_type.contains(SampleType::READ)
+            && self.attr.sample_type & (USUAL | SampleType::READ) == USUAL
     }
 
     /// Gives `take` the samples that `rest` starts with, for as long as it returns true and they have this one's size,
-    /// counter, thread and CPU. Returns how many it took.
+    /// flags, counter, thread and CPU. Returns how many it took.
     ///
     /// Such runs make up most of a recording without stacks. Here nothing is decoded that they share, and no step waits
     /// for the size of the record before.
     #[inline(always)]
-    pub(crate) fn followers(&self, rest: &'a [u8], mut take: impl FnMut(usize, &Self) -> bool) -> usize {
-        let (size, order) = (self.record.bytes.len(), ByteOrder::default());
-        if !self.may_lead(rest) {
+    pub(crate) fn followers(&self, rest: &[u8], mut take: impl FnMut(Follower) -> bool) -> usize {
+        let (size, Layout { ip, tid, time, id, cpu, period, .. }) = (self.record.bytes.len(), *self.layout);
+        if !self.may_lead(rest) || size % 8 != 0 {
             return 0;
         }
-        let Layout { id, tid, cpu, .. } = *self.layout;
-        let shared = |bytes| {
-            let word = |offset| order.u64(bytes, offset).unwrap_or(0);
-            (order.u32(bytes, 0), order.u16(bytes, 6), word(id), word(tid), word(cpu))
-        };
-        let (ours, ahead) = (shared(self.record.bytes), size * (PREFETCH_DISTANCE / size).max(4));
-        let is_taken = |&(index, bytes): &(usize, &'a [u8])| {
-            prefetch(bytes, ahead);
-            let record = Record { kind: RecordType::SAMPLE, misc: order.u16(bytes, 4).unwrap_or(0), bytes, order };
-            shared(bytes) == ours && take(index * size, &Self { record, ..*self })
-        };
-        rest.chunks_exact(size).enumerate().take_while(is_taken).count()
+        // The thread stands in for a field that is absent, which saves a branch for each.
+        let [ip, tid, time, id, cpu, own_period] =
+            [ip, tid, time, id, cpu, period].map(|offset| if offset == ABSENT { tid } else { offset } / 8);
+        let (period_bits, fixed_period) = if period == ABSENT { (0, self.period()) } else { (u64::MAX, 0) };
+        let mode_bits: u64 = bytemuck::cast([0, 0, misc::CPU_MODE, 0]);
+        let word = |words: &[[u8; 8]], index: usize| u64::from_ne_bytes(words[index]);
+        let ours = [0, id, tid, cpu].map(|index| word(self.record.bytes.as_chunks().0, index));
+        let (ahead, mut count) = (size / 8 * (PREFETCH_DISTANCE / size).max(4), 0);
+        for words in rest.as_chunks().0.chunks_exact(size / 8) {
+            prefetch(words, ahead);
+            let differences = (word(words, 0) ^ ours[0]) & !mode_bits
+                | (word(words, id) ^ ours[1])
+                | (word(words, tid) ^ ours[2])
+                | (word(words, cpu) ^ ours[3]);
+            let follower = Follower {
+                offset: (count * size) as u32,
+                mode: CpuMode::from_misc(bytemuck::cast::<_, [u16; 4]>(words[0])[2]),
+                ip: word(words, ip),
+                time: word(words, time),
+                period: word(words, own_period) & period_bits | fixed_period,
+            };
+            if differences != 0 || !take(follower) {
+                break;
+            }
+            count += 1;
+        }
+        count
     }
 
     /// All the fixed fields, with zero for those that are absent.
@@ -294,6 +310,18 @@ impl<'a> Sample<'a> {
         tail.aux = fields.bytes(aux_size)?;
         Ok(tail)
     }
+}
+
+/// All that tells a sample's fixed fields from those of the one that it follows, but for its data address.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the accessors of `Sample` describe each")]
+pub struct Follower {
+    /// Where its record is.
+    pub offset: u32,
+    pub mode: CpuMode,
+    pub ip: u64,
+    pub time: u64,
+    pub period: u64,
 }
 
 /// The fixed fields of a sample. The other records of the kernel end with some of them.

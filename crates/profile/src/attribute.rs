@@ -70,6 +70,11 @@ impl Attribute {
         })
     }
 
+    /// Whether it is read from a sample's data address.
+    pub(crate) fn is_of_data(self) -> bool {
+        matches!(self, Self::Data | Self::CacheLine | Self::Global)
+    }
+
     /// The raw value. An address is made a location only once the sample has turned out to be new.
     #[inline]
     pub(crate) fn of(

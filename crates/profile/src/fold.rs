@@ -16,17 +16,18 @@ use crate::attribute::{Occasion, weight};
 use crate::backlog::Backlog;
 use crate::data_types::global_at;
 use crate::intern::Interner;
-use crate::leaves::Leaves;
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
 use crate::profile::{Row, Rows};
+use crate::spots::{self, Noted, Spots};
 use crate::stack::RawFrame;
-use crate::timeline::View;
+use crate::timeline::{Mapping, View};
 use crate::trace_texts::{KnownTexts, TraceTexts};
 use crate::{
-    Attribute, Cost, KernelFunctions, LocationId, Needs, Profile, Selection, Session, Thread, ThreadCounts, Unit, stack,
+    Attribute, Cost, KernelFunctions, LocationId, Needs, Profile, Role, Selection, Session, Thread, ThreadCounts, Unit,
+    stack,
 };
 
 /// When a worker's raw samples take this many bytes, it forgets them: most are of processes that have ended.
@@ -50,7 +51,7 @@ struct Tally {
     stack: Vec<LocationId>,
 }
 
-const FIXED_WORDS: usize = 5;
+const FIXED_WORDS: usize = 6;
 /// Where the words start that are not about the event and the sampled address.
 const SURROUNDINGS: usize = 2;
 
@@ -86,7 +87,7 @@ struct Folder<'a> {
 
 impl Folder<'_> {
     fn fold(&self, block: &Block, (memory, tally, leaves): &mut (Memory, Tally, Leaves)) -> Result<(), Error> {
-        if leaves.size() > LARGEST_RAW_TABLE {
+        if leaves.costs.size() > LARGEST_RAW_TABLE {
             std::mem::take(leaves).settle(&mut tally.rows);
         }
         if tally.raw.size() > LARGEST_RAW_TABLE {
@@ -96,8 +97,9 @@ impl Folder<'_> {
         let Self { timeline, locations, needs, .. } = *self;
         let mut observer = Observer { timeline, locations, memory, addresses: needs.addresses };
         let mut threads = Threads::new(timeline);
-        let shares_surroundings =
-            self.selection.times.is_empty() && needs.attributes.iter().all(|&kept| kept == Attribute::Cpu);
+        let keeps_data = needs.attributes.iter().any(|kept| kept.is_of_data());
+        let is_shared = |kept: &Attribute| matches!(kept, Attribute::Cpu | Attribute::IsExact) || kept.is_of_data();
+        let shares_surroundings = self.selection.times.is_empty() && needs.attributes.iter().all(is_shared);
         let is_plain = needs.unit == Unit::Samples && !needs.branch_history && self.selection.wall.is_none();
         let mut records = block.records();
         while let Some((offset, record)) = records.next() {
@@ -115,17 +117,23 @@ impl Folder<'_> {
                     .periods(offset, &sample)
                     .for_each(|(event, period)| self.count(scene, event, period, &mut observer, tally));
             } else {
-                let function = needs.only_function.as_ref();
-                let mut narrow = |sampled| observer.narrow(scene.view, sampled, function);
-                let sampled = narrow(scene.sampled);
-                leaves.surround(&tally.words[SURROUNDINGS..]);
-                block.periods(offset, &sample).for_each(|(event, period)| leaves.note(sampled, event, period, offset));
-                if shares_surroundings && records.may_follow(&sample) {
-                    note_followers(block, &mut records, &sample, scene.view, narrow, leaves);
+                let has_data = keeps_data && sample.addr().is_some();
+                let mut noter = Noter { observer: &mut observer, view: scene.view, needs, has_data };
+                for (event, period) in block.periods(offset, &sample) {
+                    let occasion = leaves.costs.occasion(&tally.words[SURROUNDINGS..], event);
+                    noter.note(occasion, scene.sampled, Noted { offset, word: period }, &mut leaves.costs);
+                    if shares_surroundings && !has_data && records.may_follow(&sample) {
+                        noter.note_followers(block, &mut records, &sample, occasion, &mut leaves.costs);
+                    }
                 }
             }
         }
-        leaves.count(|offset, event| self.row_of_leaf(block, offset, event, &mut threads, &mut observer, tally))
+        let Leaves { costs, rows } = leaves;
+        let first = |Noted { offset, .. }, event| {
+            rows.push(self.row_of_leaf(block, offset, event, &mut threads, &mut observer, tally)?);
+            Ok(Cost::default())
+        };
+        costs.visit(first, |sample, cost| *cost += Cost { samples: 1, period: sample.word })
     }
 
     /// The number of the row of a sample without a stack.
@@ -196,7 +204,8 @@ impl Folder<'_> {
         tally.words.extend::<[u64; FIXED_WORDS]>([
             0,
             sampled.address,
-            pair(view.process.version, view.kernel.version),
+            view.process.version.into(),
+            view.kernel.version.into(),
             pair(thread.pid as u32, thread.tid as u32),
             pair(thread.birth, thread.comm.map_or(u32::MAX, |comm| comm.0)),
         ]);
@@ -258,24 +267,65 @@ impl Folder<'_> {
     }
 }
 
-/// Notes the samples that follow one without a stack, while they have its surroundings.
-#[inline(never)]
-fn note_followers<'a>(
-    block: &'a Block,
-    records: &mut Records<'a>,
-    sample: &Sample<'a>,
-    view: &View,
-    mut narrow: impl FnMut(RawFrame) -> RawFrame,
-    leaves: &mut Leaves,
-) {
-    let span = view.span.clone();
-    records.take_followers(sample, |offset, next| {
-        let is_alike = span.contains(&block.moment(offset, next.time()));
-        if is_alike {
-            leaves.note(narrow(sampled_frame(next)), next.event, next.period(), offset);
-        }
-        is_alike
-    });
+/// What a worker has counted of the samples without a stack.
+#[derive(Default)]
+struct Leaves {
+    costs: Spots<Cost>,
+    /// The row of each.
+    rows: Vec<Option<u32>>,
+}
+
+impl Leaves {
+    fn settle(self, rows: &mut Rows) {
+        let all = self.rows.into_iter().zip(self.costs.into_values());
+        all.filter_map(|(row, cost)| Some((row?, cost))).for_each(|(row, cost)| rows.add(row, cost));
+    }
+}
+
+/// Notes one thread's samples without a stack.
+struct Noter<'n, 'a> {
+    observer: &'n mut Observer<'a>,
+    view: &'n View<'n>,
+    needs: &'n Needs,
+    /// Whether they have data addresses that are kept.
+    has_data: bool,
+}
+
+impl Noter<'_, '_> {
+    #[inline(always)]
+    fn note(&mut self, occasion: spots::Occasion, sampled: RawFrame, sample: Noted, costs: &mut Spots<Cost>) {
+        let sampled = self.observer.narrow(self.view, sampled, self.needs.only_function.as_ref());
+        let is_shared = |_: &Mapping| !self.has_data && !self.needs.addresses;
+        costs.note(occasion, sampled, sample, |at| self.observer.file_mapping(self.view, at).filter(is_shared));
+    }
+
+    /// Notes the samples that follow one, while they have its surroundings.
+    #[inline(never)]
+    fn note_followers<'a>(
+        &mut self,
+        block: &Block,
+        records: &mut Records<'a>,
+        sample: &Sample<'a>,
+        occasion: spots::Occasion,
+        costs: &mut Spots<Cost>,
+    ) {
+        let moment_of = block.follower_moments(self.view.span.clone());
+        records.take_followers(
+            sample,
+            #[inline(always)]
+            |next| {
+                let (sampled, noted) = (
+                    RawFrame::new(next.ip, next.mode, Role::Instruction),
+                    Noted { offset: next.offset, word: next.period },
+                );
+                let is_alike = moment_of(&next).is_some();
+                if is_alike {
+                    self.note(occasion, sampled, noted, costs);
+                }
+                is_alike
+            },
+        );
+    }
 }
 
 #[inline]

@@ -218,9 +218,9 @@ impl Observer<'_> {
         mapping.filter(|mapping| !self.timeline.files.is_jit_map(mapping.file)).copied()
     }
 
-    /// The second half, which waits for memory. Many in a row wait together.
+    /// The second half.
     #[inline(always)]
-    pub fn number(&mut self, location: Location) -> LocationId {
+    fn number(&mut self, location: Location) -> LocationId {
         self.memory.locations.get(location, || {
             self.timeline.files[location.file].prepare();
             self.locations.intern(location)

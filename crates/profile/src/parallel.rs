@@ -55,10 +55,15 @@ pub fn on_own_threads<R: Send>(share: f64, task: impl FnOnce() -> R + Send) -> R
     }
 }
 
+/// How many more pieces may be made ahead of their turn, so that no thread waits when another loses its core for a while.
+const SPARE_PIECES: usize = 16;
+
 struct Queue<T, E> {
     next_to_make: usize,
     next_to_consume: usize,
     made: BTreeMap<usize, T>,
+    /// Waking nobody would still take a system call.
+    waiting: usize,
     error: Option<E>,
 }
 
@@ -73,7 +78,8 @@ pub fn in_order<T: Default + Send, E: Send>(
     consume: impl FnMut(&T) -> Result<(), E> + Send,
 ) -> Result<(), E> {
     let threads = rayon::current_num_threads().min(count);
-    let queue = Mutex::new(Queue { next_to_make: 0, next_to_consume: 0, made: BTreeMap::new(), error: None });
+    let queue =
+        Mutex::new(Queue { next_to_make: 0, next_to_consume: 0, made: BTreeMap::new(), waiting: 0, error: None });
     let (consume, consumed) = (Mutex::new(consume), Condvar::new());
     let work = || {
         let mut state = lock(&queue);
@@ -85,11 +91,15 @@ pub fn in_order<T: Default + Send, E: Send>(
                 spares.put(piece);
                 state = lock(&queue);
                 (state.next_to_consume, state.error) = (turn + 1, result.err());
-                consumed.notify_all();
+                if state.waiting > 0 {
+                    consumed.notify_all();
+                }
             } else if state.next_to_make == count {
                 return;
-            } else if state.next_to_make >= turn + 2 * threads {
+            } else if state.next_to_make >= turn + 2 * threads + SPARE_PIECES {
+                state.waiting += 1;
                 state = consumed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.waiting -= 1;
             } else {
                 let index = state.next_to_make;
                 state.next_to_make += 1;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::source::Storage;
 use crate::attr::SampleType;
 use crate::record::prefetch_records;
+use crate::sample::Follower;
 use crate::wire::ByteOrder;
 use crate::{Error, EventId, Header, Malformed, Record, RecordType, Sample};
 
@@ -152,6 +153,13 @@ impl Block {
         Moment::of(self.header.is_timed(), time.unwrap_or(0), self.position + u64::from(offset))
     }
 
+    /// Gives a follower's moment, if that is in `span`.
+    #[inline(always)]
+    pub fn follower_moments(&self, span: Range<Moment>) -> impl Fn(&Follower) -> Option<Moment> + use<> {
+        let (timed, position) = (self.header.is_timed(), self.position);
+        move |next| Some(Moment::of(timed, next.time, position + u64::from(next.offset))).filter(|it| span.contains(it))
+    }
+
     /// The events that the sample at `offset` counts for, each with its period.
     ///
     /// That is its own event, unless it carries readings: then it is each counter that has grown since it was last read.
@@ -204,11 +212,12 @@ impl<'a> Records<'a> {
     }
 
     /// A faster way on from `sample`, which was the last record. `take` gets the samples right behind it that have its
-    /// size, counter, thread and CPU, and no readings. When it returns false, that sample is the walk's next.
+    /// size, flags, counter, thread and CPU, and no readings. When it returns false, that sample is the walk's next.
     #[inline(always)]
-    pub fn take_followers(&mut self, sample: &Sample<'a>, mut take: impl FnMut(u32, &Sample<'a>) -> bool) {
+    pub fn take_followers(&mut self, sample: &Sample<'a>, mut take: impl FnMut(Follower) -> bool) {
         let start = self.next;
-        let taken = sample.followers(&self.bytes[start..], |distance, next| take((start + distance) as u32, next));
+        let taken = sample
+            .followers(&self.bytes[start..], |next| take(Follower { offset: start as u32 + next.offset, ..next }));
         self.next += taken * sample.record.bytes.len();
     }
 }

@@ -186,12 +186,10 @@ impl Framer {
             return Ok(1);
         };
         let (timed, position) = (self.header.is_timed(), self.position + u64::from(offset));
-        let moment = |distance: usize, sample: &Sample| {
-            Moment::of(timed, sample.time().unwrap_or(0), position + distance as u64)
-        };
-        let (mut earliest, mut latest) = (moment(0, &sample), moment(0, &sample));
-        let count = 1 + sample.followers(rest, |distance, next| {
-            let moment = moment(record.bytes.len() + distance, next);
+        let first = Moment::of(timed, sample.time().unwrap_or(0), position);
+        let (mut earliest, mut latest) = (first, first);
+        let count = 1 + sample.followers(rest, |next| {
+            let moment = Moment::of(timed, next.time, position + record.bytes.len() as u64 + u64::from(next.offset));
             (earliest, latest) = (earliest.min(moment), latest.max(moment));
             true
         });

@@ -230,7 +230,9 @@ impl Names {
             let locations = Vec::from_iter(group.iter().map(|&(location, _)| location));
             Answers::new(&files[locations[0].file], &locations, self.detail)
         };
-        let answers: Vec<Answers> = by_file.par_iter().with_max_len(1).map(ask).collect();
+        // A thread that waits for the kernel's symbols can do nothing else, so it comes to those last.
+        let mut answers: Vec<Answers> = by_file.par_iter().rev().with_max_len(1).map(ask).collect();
+        answers.reverse();
 
         let unanswered = |&location| Place { location, elf_address: None, address: 0, frames: 0..0 };
         self.places.extend(new.iter().map(unanswered));

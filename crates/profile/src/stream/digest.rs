@@ -1,21 +1,25 @@
 //! One block's records, with their threads and locations found, in time order.
 
+use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 
-use perfx_data::record::prefetch;
+use perfx_data::record::prefetch_for_writing;
+use perfx_data::sample::Follower;
 use perfx_data::sideband::Sideband;
-use perfx_data::{Block, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample};
+use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample};
 
 use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
+use crate::spots::{Noted, Occasion, Spots};
+use crate::stack::RawFrame;
 use crate::timeline::View;
-use crate::{Location, LocationId, Selection, Thread, Timeline, Wall, stack};
+use crate::{LocationId, Role, Selection, Thread, Timeline, Wall, stack};
 
 const NONE: u32 = u32::MAX;
-/// Sampled instructions are given their numbers this many at a time; see [`Observer::number`].
-const NUMBERED_TOGETHER: usize = 256;
+/// When a worker's table of sampled instructions takes this many bytes, it forgets them.
+const LARGEST_TABLE: usize = 32 << 20;
 const REMEMBERED_SOURCES: usize = 16;
 
 /// An [`Item`] in as few bytes as it can be, since a whole round of them is kept.
@@ -114,8 +118,7 @@ impl Digest {
 pub struct Worker {
     memory: Memory,
     words: Vec<u64>,
-    /// Sampled instructions that have no number yet, each with its entry.
-    unnumbered: Vec<(Location, usize)>,
+    spots: Spots<LocationId>,
 }
 
 /// Makes digests.
@@ -133,7 +136,7 @@ struct Task<'a> {
     block: &'a Block,
     observer: Observer<'a>,
     words: &'a mut Vec<u64>,
-    unnumbered: &'a mut Vec<(Location, usize)>,
+    spots: &'a mut Spots<LocationId>,
     tables: Tables,
     recent_sources: [u32; REMEMBERED_SOURCES],
 }
@@ -141,17 +144,19 @@ struct Task<'a> {
 impl Digester<'_> {
     pub fn digest(&self, block: Arc<Block>, mut tables: Tables, worker: &mut Worker) -> Result<Digest, Error> {
         let Self { timeline, locations, .. } = *self;
-        let Worker { memory, words, unnumbered } = worker;
+        let Worker { memory, words, spots } = worker;
         let Tables { entries, sources, extras, frames } = &mut tables;
         entries.clear();
         sources.clear();
         extras.clear();
         frames.clear();
-        unnumbered.clear();
+        if spots.size() > LARGEST_TABLE {
+            *spots = Spots::default();
+        }
         entries.reserve_exact(block.sample_count());
         let observer = Observer { timeline, locations, memory, addresses: false };
         let recent_sources = [NONE; REMEMBERED_SOURCES];
-        let mut task = Task { digester: self, block: &block, observer, words, unnumbered, tables, recent_sources };
+        let mut task = Task { digester: self, block: &block, observer, words, spots, tables, recent_sources };
         let mut threads = Threads::new(timeline);
         let mut records = block.records();
         while let Some((offset, record)) = records.next() {
@@ -165,7 +170,7 @@ impl Digester<'_> {
             };
             added.map_err(|cause| block.damaged(offset, cause))?;
         }
-        task.number_locations();
+        task.locate_samples(&mut threads);
         let mut tables = task.tables;
         tables.entries.sort_by_key(|entry| entry.moment);
         Ok(Digest { block, tables, done: 0 })
@@ -187,11 +192,9 @@ impl<'a> Task<'a> {
         let extras = if has_extras { self.add_extras(sample, view, moment)? } else { NONE };
         for (event, period) in self.block.periods(offset, sample) {
             let source = self.source(&view.thread, sample.cpu().unwrap_or(0), event, true);
-            self.add_entry(
-                Entry { moment, ip: 0, period, offset, source, extras, location: LocationId(NONE) },
-                sample,
-                view,
-            );
+            let (ip, location, occasion) = (sample.ip().unwrap_or(0), LocationId(NONE), self.occasion(view));
+            let entry = Entry { moment, ip, period, offset, source, extras, location };
+            self.add_entry(entry, sample.record.mode(), view, occasion);
         }
         if !has_extras && self.digester.selection.times.is_empty() && records.may_follow(sample) {
             self.add_followers(sample, view, records);
@@ -202,28 +205,39 @@ impl<'a> Task<'a> {
     /// Adds the samples that follow the last entry's, while they differ from it only in their own values.
     #[inline(never)]
     fn add_followers(&mut self, sample: &Sample<'a>, view: &View, records: &mut Records<'a>) {
-        let (Some(&last), block, span) = (self.tables.entries.last(), self.block, view.span.clone()) else { return };
-        records.take_followers(sample, |offset, next| {
-            let moment = block.moment(offset, next.time());
-            if span.contains(&moment) {
-                self.add_entry(Entry { moment, period: next.period(), offset, ..last }, next, view);
-            }
-            span.contains(&moment)
-        });
+        let Some(&last) = self.tables.entries.last() else { return };
+        let (moment_of, occasion) = (self.block.follower_moments(view.span.clone()), self.occasion(view));
+        records.take_followers(
+            sample,
+            #[inline(always)]
+            |next| {
+                let (Some(moment), Follower { offset, mode, ip, period, .. }) = (moment_of(&next), next) else {
+                    return false;
+                };
+                self.add_entry(Entry { moment, ip, period, offset, ..last }, mode, view, occasion);
+                true
+            },
+        );
     }
 
-    /// Adds a sample's entry, and gives it its address and location.
+    /// `None` if no locations are wanted.
     #[inline(always)]
-    fn add_entry(&mut self, entry: Entry, sample: &Sample, view: &View) {
-        let sampled = sampled_frame(sample);
-        if self.digester.wants.locations {
-            self.unnumbered.push((self.observer.find(view, entry.moment, sampled), self.tables.entries.len()));
+    fn occasion(&mut self, view: &View) -> Option<Occasion> {
+        let versions = [view.process.version.into(), view.kernel.version.into()];
+        self.digester.wants.locations.then(|| self.spots.occasion(&versions, EventId(0)))
+    }
+
+    /// Adds a sample's entry, which gets its location in [`Self::locate_samples`].
+    #[inline(always)]
+    fn add_entry(&mut self, entry: Entry, mode: CpuMode, view: &View, occasion: Option<Occasion>) {
+        let index = self.tables.entries.len();
+        if let Some(occasion) = occasion {
+            let (sampled, noted) =
+                (RawFrame::new(entry.ip, mode, Role::Instruction), Noted { offset: entry.offset, word: index as u64 });
+            self.spots.note(occasion, sampled, noted, |at| self.observer.file_mapping(view, at));
         }
-        prefetch(&self.tables.entries, self.tables.entries.len() + ENTRIES_AHEAD);
-        self.tables.entries.push(Entry { ip: sampled.address, ..entry });
-        if self.unnumbered.len() >= NUMBERED_TOGETHER {
-            self.number_locations();
-        }
+        prefetch_for_writing(&self.tables.entries, index + ENTRIES_AHEAD);
+        self.tables.entries.push(entry);
     }
 
     #[inline(never)]
@@ -245,10 +259,15 @@ impl<'a> Task<'a> {
     }
 
     #[inline(never)]
-    fn number_locations(&mut self) {
-        for (location, entry) in self.unnumbered.drain(..) {
-            self.tables.entries[entry].location = self.observer.number(location);
-        }
+    fn locate_samples(&mut self, threads: &mut Threads<'a>) {
+        let Self { block, observer, spots, tables, .. } = self;
+        let mut locate = |offset| {
+            let sample = block.sample(block.record_at(offset)?)?;
+            let moment = block.moment(offset, sample.time());
+            Some(observer.locate(threads.view(sample.pid_tid(), moment), moment, sampled_frame(&sample)))
+        };
+        let first = |sample: Noted, _| Ok::<_, Infallible>(locate(sample.offset).unwrap_or(LocationId(NONE)));
+        let Ok(()) = spots.visit(first, |sample, location| tables.entries[sample.word as usize].location = *location);
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use crate::backlog::Backlog;
 use crate::parallel::Workers;
-use crate::{Files, LocationId, Names, Session, Thread, Timeline};
+use crate::{Files, Location, LocationId, Names, Session, Thread, Timeline};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -132,6 +132,8 @@ pub struct Slice<'a> {
     /// Every location so far. Later slices only add to it.
     pub names: &'a Names,
     digests: &'a [Digest],
+    /// By digest, its block and that one's bytes.
+    blocks: Vec<(&'a Block, &'a [u8])>,
     /// By chunk, its last moment, and the digests that may have records in it.
     spans: Vec<(Moment, Vec<u32>)>,
 }
@@ -179,14 +181,21 @@ impl<'a> Slice<'a> {
     /// The block and the offset in it of an item's record.
     #[inline]
     pub fn origin(&self, item: &Item) -> (&'a Block, u32) {
-        (&self.digests[item.digest as usize].block, item.offset)
+        (self.blocks[item.digest as usize].0, item.offset)
+    }
+
+    /// Asks for the start of an item's record, without waiting for it.
+    #[inline(always)]
+    pub fn prefetch_record(&self, item: &Item) {
+        (0..3).for_each(|line| prefetch(self.blocks[item.digest as usize].1, item.offset as usize + 64 * line));
     }
 
     /// An item's record, and that as a sample if it is one.
     #[inline(always)]
     pub fn record(&self, item: &Item) -> Option<(Record<'a>, Option<Sample<'a>>)> {
-        let (block, offset) = self.origin(item);
-        block.record_at(offset).map(|record| (record, block.sample(record)))
+        let (block, bytes) = self.blocks[item.digest as usize];
+        let record = Record::first(bytes.get(item.offset as usize..)?, block.header().order).ok()?;
+        Some((record, block.sample(record)))
     }
 }
 
@@ -231,8 +240,41 @@ pub struct Streamed {
     pub files: Files,
 }
 
+/// The digests that have not been handed out whole.
+struct Outbox {
+    header: Arc<Header>,
+    digests: Vec<Digest>,
+    names: Names,
+    /// The next slice, once it is whole: its last moment, and the locations that are new in it.
+    due: Option<(Moment, Vec<Location>)>,
+}
+
+impl Outbox {
+    fn hand_out<E>(
+        &mut self,
+        timeline: &Timeline,
+        spare_tables: &Workers<Tables>,
+        consume: &mut impl FnMut(&Slice) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Self { header, digests, names, due } = self;
+        let Some((last, new_locations)) = due.take() else { return Ok(()) };
+        // Of records with the same time, the first in the file comes first.
+        digests.sort_by_key(|digest| digest.block.position());
+        let spans = spans_of(digests, last);
+        names.extend(&timeline.files, &new_locations);
+        let blocks = digests.iter().map(|digest| (&*digest.block, digest.block.bytes())).collect();
+        consume(&Slice { header, timeline, names, digests, blocks, spans })?;
+        digests.iter_mut().for_each(|digest| digest.done += count_until(digest.entries(), last));
+        digests.extract_if(.., |digest| digest.entries().is_empty()).for_each(|digest| spare_tables.put(digest.tables));
+        Ok(())
+    }
+}
+
 impl Session<'_> {
     /// Reads the whole recording, and gives its samples and other wanted records to `consume` in time order.
+    ///
+    /// A file's slice is handed out while the next is digested. A pipe's goes at once, since the next may be long in
+    /// coming.
     pub fn stream<E: From<Error>>(
         self,
         wants: &Wants,
@@ -240,40 +282,31 @@ impl Session<'_> {
     ) -> Result<Streamed, E> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
         timeline.deferred.take_if(|_| wants.records.contains(&RecordType::CALLCHAIN_DEFERRED));
-        let mut header = reader.header().clone();
-        let mut names = Names::new(timeline.files.lookup().detail);
-        let (mut backlog, mut digests) = (Backlog::default(), Vec::<Digest>::new());
+        let (header, names) = (reader.header().clone(), Names::new(timeline.files.lookup().detail));
+        let (mut backlog, mut outbox) = (Backlog::default(), Outbox { header, digests: Vec::new(), names, due: None });
         let (workers, spare_tables) = (Workers::<Worker>::default(), Workers::<Tables>::default());
+        let is_pipe = reader.stored_size().is_none();
         let summary = reader.for_each_batch(|mut batch| {
             timeline.advance(&mut batch, backlog.horizon())?;
             progress(batch.stored_size());
-            header = selection.view(&batch.header);
             let (timeline, locations, selection) = (&timeline, &locations, &selection);
             let digester = Digester { timeline, locations, selection, wants, max_stack };
             let digest = |block| workers.with(|worker| digester.digest(block, spare_tables.take(), worker));
-            let ready = backlog.advance(batch.blocks.into_iter(), batch.settled);
-            let new: Vec<_> = ready.into_par_iter().with_max_len(1).map(digest).collect();
-            new.into_iter().try_for_each(|digest| digest.map(|digest| digests.push(digest)))?;
-            // Of records with the same time, the first in the file comes first.
-            digests.sort_by_key(|digest| digest.block.position());
-            let Some(last) = backlog.complete_until() else { return Ok(()) };
-
-            names.extend(&timeline.files, &locations.since(names.place_count()));
-            consume(&Slice {
-                header: &header,
-                timeline,
-                names: &names,
-                digests: &digests,
-                spans: spans_of(&digests, last),
+            let (ready, mut new) = (backlog.advance(batch.blocks.into_iter(), batch.settled), Vec::new());
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| ready.into_par_iter().with_max_len(1).map(digest).collect_into_vec(&mut new));
+                outbox.hand_out(timeline, &spare_tables, &mut consume)
             })?;
-            digests.iter_mut().for_each(|digest| digest.done += count_until(digest.entries(), last));
-            digests
-                .extract_if(.., |digest| digest.entries().is_empty())
-                .for_each(|digest| spare_tables.put(digest.tables));
-            Ok::<(), E>(())
-        })?;
+            new.into_iter().try_for_each(|digest| digest.map(|digest| outbox.digests.push(digest)))?;
+            outbox.header = selection.view(&batch.header);
+            outbox.due = backlog.complete_until().map(|last| (last, locations.since(outbox.names.place_count())));
+            if is_pipe { outbox.hand_out(timeline, &spare_tables, &mut consume) } else { Ok(()) }
+        });
+        // What came before a damaged record is still shown.
+        outbox.hand_out(&timeline, &spare_tables, &mut consume)?;
+        let streamed = Streamed { header: outbox.header.clone(), summary: summary?, files: timeline.files };
         // Freeing these one by one is a wait that ends in nothing the user sees.
-        std::thread::spawn(move || drop((names, digests, spare_tables, workers)));
-        Ok(Streamed { header, summary, files: timeline.files })
+        std::thread::spawn(move || drop((outbox, spare_tables, workers)));
+        Ok(streamed)
     }
 }

@@ -334,8 +334,7 @@ impl Printer {
                 prefetch(&self.places[event.code_style].1, location.index());
             }
             if event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
-                let (block, offset) = slice.origin(item);
-                (0..3).for_each(|line| prefetch(block.bytes(), offset as usize + 64 * line));
+                slice.prefetch_record(item);
             }
         }
         if let Some((&Item { location: Some(location), .. }, event)) = coming(LINES)
