@@ -68,7 +68,8 @@ pub struct DataTypes {
     targets: Vec<(Target, Option<DataTypeId>)>,
     /// By event, for samples that do not say that they are exact.
     landings: Vec<Landing>,
-    touches: HashMap<(LocationId, Landing), Touch>,
+    /// By location, then by landing.
+    touches: Vec<[Option<Touch>; 2]>,
     /// By the value of [`Attribute::Global`].
     globals: HashMap<u64, TargetId>,
     type_ids: HashMap<u64, DataTypeId>,
@@ -91,7 +92,7 @@ struct Asked {
 impl DataTypes {
     pub(crate) fn new(profile: &Profile, names: &Names) -> Self {
         let landings = profile.header.event_ids().map(|event| landing_of(profile, event)).collect();
-        let mut all = Self { landings, ..Self::default() };
+        let mut all = Self { landings, touches: vec![[None; 2]; names.place_count()], ..Self::default() };
         let mut by_file = BTreeMap::<FileId, Asked>::new();
         for row in profile.rows() {
             let file = names.place(row.location).location.file;
@@ -104,9 +105,11 @@ impl DataTypes {
         let ask = |(file, asked): &mut (FileId, Asked)| asked.of(profile.files[*file].image(), names);
         let answers: Vec<Answers> = by_file.par_iter_mut().with_max_len(1).map(ask).collect();
         for ((file, asked), answers) in by_file.into_iter().zip(answers) {
-            for (question, Answer { instruction, target, writes }) in asked.code.into_iter().zip(answers.code) {
+            for ((location, landing), Answer { instruction, target, writes }) in
+                asked.code.into_iter().zip(answers.code)
+            {
                 let target = all.add_target(target, file);
-                all.touches.insert(question, Touch { target, instruction, writes });
+                all.touches[location.index()][landing as usize] = Some(Touch { target, instruction, writes });
             }
             for (global, field) in asked.globals.into_iter().zip(answers.data) {
                 let target = field.map(|field| all.add_target(Target::Field(field), file));
@@ -153,7 +156,8 @@ impl DataTypes {
     /// What a row touched. A recorded address in a global variable settles that, unless the variable is only a pool of
     /// bytes for what the code has a struct for.
     pub fn touch(&self, profile: &Profile, row: &Row) -> Touch {
-        let touch = self.touches[&(row.location, self.landing(profile, row))];
+        let touch = self.touches[row.location.index()][self.landing(profile, row) as usize];
+        let touch = touch.expect("every row was asked about");
         let has_members = |id| matches!(self.target(id), Target::Field(field) if !field.name.is_empty());
         let global = global_of(profile, row).and_then(|global| self.globals.get(&global).copied());
         let is_better = |&global: &TargetId| {
@@ -207,7 +211,7 @@ impl Asked {
     /// Puts the questions in order, and answers them.
     fn of(&mut self, image: Option<&Image>, names: &Names) -> Answers {
         let offset = |location: LocationId| names.place(location).location.offset;
-        self.code.sort_unstable_by_key(|&(location, landing)| (offset(location), landing, location.0));
+        self.code.sort_by_cached_key(|&(location, landing)| (offset(location), landing, location.0));
         self.code.dedup();
         self.globals.sort_unstable();
         self.globals.dedup();

@@ -12,8 +12,8 @@ use perfx_data::sideband::{FileIdentity, Inode, Ksymbol, Mmap, PROT_EXEC};
 use perfx_data::wire::Wire;
 use perfx_data::{Attr, AttrFlags, CpuMode, Header, features};
 
-use crate::Detail;
 use crate::intern::Texts;
+use crate::{Detail, Role};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -237,13 +237,19 @@ impl CodeFile {
     }
 
     /// Says that a sample has hit the file. The kernel's symbols take longer to read than most recordings, and the
-    /// work cannot be split, so it starts at once, if it has not yet.
-    pub(crate) fn prepare(self: &Arc<Self>) {
-        if self.kind() == FileKind::Kernel && self.origin.lookup.detail.symbols {
-            self.prepared.call_once(|| {
+    /// work cannot be split, so it starts at once, if it has not yet. So does inflating what describes types.
+    pub(crate) fn prepare(self: &Arc<Self>, role: Role) {
+        let Detail { symbols, types, .. } = self.origin.lookup.detail;
+        match self.kind() {
+            FileKind::Kernel if symbols => self.prepared.call_once(|| {
                 let kernel = self.clone();
                 std::thread::spawn(move || kernel.image().is_some());
-            });
+            }),
+            FileKind::Elf if types && role == Role::Instruction => self.prepared.call_once(|| {
+                let file = self.clone();
+                rayon::spawn(move || _ = file.image().and_then(Image::debug_info).map(|info| info.units()));
+            }),
+            _ => {}
         }
     }
 

@@ -222,7 +222,7 @@ impl Observer<'_> {
     #[inline(always)]
     fn number(&mut self, location: Location) -> LocationId {
         self.memory.locations.get(location, || {
-            self.timeline.files[location.file].prepare();
+            self.timeline.files[location.file].prepare(location.role);
             self.locations.intern(location)
         })
     }

@@ -48,7 +48,7 @@ impl Answers {
         } else if let Some(code) = detail.symbols.then(|| file.jit_code()).flatten() {
             answers.ask_jit(code, locations, detail);
         } else {
-            locations.iter().for_each(|location| answers.add_without_file(file, location));
+            locations.iter().for_each(|location| answers.add_without_file(file, location, detail));
         }
         if !detail.mangled {
             answers.functions.par_iter_mut().with_min_len(64).for_each(demangle);
@@ -117,12 +117,13 @@ impl Answers {
         }
     }
 
-    fn add_without_file(&mut self, file: &CodeFile, location: &Location) {
+    fn add_without_file(&mut self, file: &CodeFile, location: &Location, detail: Detail) {
         self.add_single(location, None, |answers, address| {
             let (kind, name, start, size) = match (location.role, file.kind()) {
                 (Role::Mark, _) => (FunctionKind::Mark, Mark::name(address), address, 0),
                 (_, FileKind::KernelSymbol(start, size)) => (FunctionKind::Symbol, file.name(), start, size.into()),
-                _ => return answers.lone_address(location, address),
+                // Where no function is shown, one stands for all of the file.
+                _ => return answers.lone_address(location, if detail.symbols { address } else { 0 }),
             };
             answers.physical(kind, location, start, || function(kind, location, name, start, size))
         });

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use perfx_binary::{ElfAddress, Image};
+use smallvec::{SmallVec, smallvec};
 
 use super::{Code, Flow, Instruction, Kind, Operand, Origin, Step, Target};
 
@@ -15,12 +16,15 @@ const TABLE_REACH: usize = 12;
 /// Longer blocks are cut, so that few variables are live in each.
 const LONGEST_BLOCK: usize = 256;
 
+/// A list that is nearly always short, and then takes no allocation.
+pub type Few<T> = SmallVec<[T; 2]>;
+
 #[derive(Default)]
 pub struct Block {
     /// Empty for a hub.
     pub instructions: Range<usize>,
-    pub successors: Vec<usize>,
-    pub predecessors: Vec<usize>,
+    pub successors: Few<usize>,
+    pub predecessors: Few<usize>,
     /// Its position in [`Graph::order`], unless it is padding that never runs.
     pub rank: Option<usize>,
     /// Whether control comes to it from outside the graph: it is the entry, or a handler of exceptions.
@@ -68,14 +72,14 @@ impl Graph {
     }
 
     /// The instructions that can run just before one. What comes before a root is not among them.
-    pub fn before(&self, instruction: usize) -> Vec<usize> {
+    pub fn before(&self, instruction: usize) -> Few<usize> {
         let block = &self.blocks[self.block_of(instruction)];
         if instruction > block.instructions.start {
-            return vec![instruction - 1];
+            return smallvec![instruction - 1];
         }
         let through_hub = |from: &usize| match &self.blocks[*from] {
             hub if hub.instructions.is_empty() => hub.predecessors.clone(),
-            _ => vec![*from],
+            _ => smallvec![*from],
         };
         block.predecessors.iter().flat_map(through_hub).map(|from| self.blocks[from].instructions.end - 1).collect()
     }
@@ -129,7 +133,7 @@ impl Graph {
         for block in 0..self.blocks.len() {
             if self.is_orphan(block) && self.is_padding(code, block) {
                 for next in std::mem::take(&mut self.blocks[block].successors) {
-                    self.blocks[next].predecessors.retain(|&from| from != block);
+                    self.blocks[next].predecessors.retain(|from| *from != block);
                 }
             }
         }

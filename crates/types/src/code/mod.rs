@@ -10,7 +10,7 @@ mod x86;
 
 use std::ops::Range;
 
-pub use graph::{Block, Graph};
+pub use graph::{Block, Few, Graph};
 use perfx_binary::{Arch, ElfAddress};
 
 /// The size of a pointer, and of a general register.
@@ -191,16 +191,22 @@ impl Instruction {
 pub struct Code {
     pub machine: &'static Machine,
     pub instructions: Vec<Instruction>,
+    /// Those of the instructions, packed for searching.
+    addresses: Vec<u64>,
     steps: Vec<Step>,
 }
 
 impl Code {
     pub fn new(machine: &'static Machine) -> Self {
-        Self { machine, instructions: Vec::new(), steps: Vec::new() }
+        Self { machine, instructions: Vec::new(), addresses: Vec::new(), steps: Vec::new() }
     }
 
     /// Adds a stretch that comes after all earlier ones.
     pub fn lift(&mut self, bytes: &[u8], start: ElfAddress) {
+        let likely = bytes.len() / 4 + 1;
+        self.instructions.reserve(likely);
+        self.addresses.reserve(likely);
+        self.steps.reserve(likely);
         (self.machine.lift)(bytes, start, self);
     }
 
@@ -210,13 +216,15 @@ impl Code {
 
     /// The instruction that starts at an address.
     pub fn index_at(&self, address: ElfAddress) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address, |instruction| instruction.address).ok()
+        self.addresses.binary_search(&address.0).ok()
     }
 
     /// The instructions that start in a range.
     pub fn indexes_in(&self, range: &Range<u64>) -> Range<usize> {
-        let start = self.instructions.partition_point(|instruction| instruction.address.0 < range.start);
-        start..start + self.instructions[start..].partition_point(|instruction| instruction.address.0 < range.end)
+        let start = self.addresses.partition_point(|&address| address < range.start);
+        // No instruction is shorter than a byte.
+        let most = range.end.saturating_sub(range.start).min((self.addresses.len() - start) as u64) as usize;
+        start..start + self.addresses[start..][..most].partition_point(|&address| address < range.end)
     }
 
     fn set(&mut self, to: Register, operator: Operator, [left, right]: [Operand; 2], width: u8) {
@@ -240,6 +248,7 @@ impl Code {
         let by_call = if matches!(flow, Flow::Call(_)) { self.machine.volatile } else { 0 };
         let changes = self.steps[start as usize..].iter().fold(by_call, |all, step| all | changed(step));
         let steps = start..self.steps.len() as u32;
+        self.addresses.push(address.0);
         self.instructions.push(Instruction { address, size, kind, flow, access, changes, steps });
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use perfx_binary::ElfAddress;
+use smallvec::smallvec;
 
 use super::Function;
 use super::run::Run;
 use super::state::State;
 use super::value::Base;
-use crate::code::{Access, Flow, Kind, Operand, Step};
+use crate::code::{Access, Few, Flow, Kind, Operand, Step};
 use crate::types::Probe;
 use crate::{Answer, Landing, Reason, Target};
 
@@ -42,14 +43,14 @@ impl Function<'_, '_, '_> {
             }
         }
         let answer =
-            |(&(address, _), causes): (&(ElfAddress, Landing), &Vec<Cause>)| self.agree(address, causes, &targets);
+            |(&(address, _), causes): (&(ElfAddress, Landing), &Few<Cause>)| self.agree(address, causes, &targets);
         Some(samples.iter().zip(&causes).map(answer).collect())
     }
 
-    fn causes(&self, address: ElfAddress, landing: Landing) -> Vec<Cause> {
-        let Some(index) = self.code.index_at(address) else { return vec![Cause::Unknown(Reason::NoFunction)] };
+    fn causes(&self, address: ElfAddress, landing: Landing) -> Few<Cause> {
+        let Some(index) = self.code.index_at(address) else { return smallvec![Cause::Unknown(Reason::NoFunction)] };
         if landing == Landing::On || self.code.instructions[index].kind == Kind::Repeating {
-            return vec![Cause::Instruction(index)];
+            return smallvec![Cause::Instruction(index)];
         }
         let number = self.graph.block_of(index);
         let block = &self.graph.blocks[number];

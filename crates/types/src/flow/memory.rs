@@ -51,7 +51,10 @@ impl Function<'_, '_, '_> {
     /// A pointer's own views, and those of the variables that it is known to point into.
     pub(super) fn views_of(&self, index: Option<usize>, state: &State, value: &Value) -> Views {
         let add = |views, view| self.add_view(views, view);
-        let global = |anchor, offset| self.program.global((anchor, offset), value.stride, self.unit).into_iter();
+        let global = |anchor, offset| {
+            let find = || self.program.global((anchor, offset), value.stride, self.unit);
+            (*self.globals.borrow_mut().entry(((anchor, offset), value.stride)).or_insert_with(find)).into_iter()
+        };
         match (value.base, index) {
             (Base::Frame, Some(index)) => {
                 self.in_frame(index, state, value.offset, value.stride).fold(value.views, add)

@@ -19,6 +19,7 @@ use gimli::constants as dw;
 use num_integer::Integer;
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::Unit;
+use smallvec::SmallVec;
 
 use self::run::Run;
 use self::state::State;
@@ -37,6 +38,8 @@ const MOST_LIVE_FACTS: usize = 1 << 26;
 /// The offset of a pointer into the frame that may be at either of two variables. No variable is there.
 const SOMEWHERE: i64 = i64::MIN / 2;
 
+type Place = (Anchor, i64);
+
 /// A function, with all that is the same on every round.
 pub struct Function<'f, 'u, 'a> {
     program: &'f Program<'u, 'a>,
@@ -50,11 +53,13 @@ pub struct Function<'f, 'u, 'a> {
     /// What it returns itself.
     results: [Views; 2],
     /// By block, the facts that hold somewhere in it.
-    live: Vec<Vec<u32>>,
+    live: Vec<SmallVec<[u32; 14]>>,
     /// Sorted: an instruction inside a block, and a fact that may say something new there.
     triggers: Vec<(u32, u32)>,
     /// What loading a word through some views gives.
     loads: RefCell<HashMap<Views, Views>>,
+    /// What is at a fixed place, for an index with some stride.
+    globals: RefCell<HashMap<(Place, u32), Option<View>>>,
     /// What adding a view to some others gives.
     sums: RefCell<HashMap<(Views, View), Views>>,
 }
@@ -73,14 +78,14 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         let returns = |call| callees.get(&call).is_none_or(|callee: &Arc<Callee>| !callee.never_returns);
         let graph = Graph::new(&code, entry, program.image, returns);
         let results = die.map(|die| Callee::read(&program.types, die, None, is_cxx(unit)).results).unwrap_or_default();
-        let (live, triggers, loads, sums) = Default::default();
+        let (live, triggers, loads, globals, sums) = Default::default();
         let mut function =
-            Self { program, unit, code, graph, variables, callees, results, live, triggers, loads, sums };
+            Self { program, unit, code, graph, variables, callees, results, live, triggers, loads, globals, sums };
         function.place_facts().then_some(function)
     }
 
     fn place_facts(&mut self) -> bool {
-        self.live.resize(self.graph.blocks.len(), Vec::new());
+        self.live.resize(self.graph.blocks.len(), SmallVec::new());
         let mut total = 0;
         for (number, fact) in (0..).zip(&self.variables.facts) {
             let indexes = self.code.indexes_in(&fact.range);
@@ -101,7 +106,7 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
                 self.triggers.extend(indexes.skip(1).filter(is_changed).map(|index| (index as u32, number)));
             }
         }
-        self.triggers.sort_unstable();
+        self.triggers.sort_unstable_by_key(|&(index, fact)| u64::from(index) << 32 | u64::from(fact));
         true
     }
 

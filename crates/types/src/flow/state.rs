@@ -1,5 +1,7 @@
 //! The values of all registers and stack slots at one instruction.
 
+use smallvec::SmallVec;
+
 use super::value::{Base, Term, Value};
 use crate::code::{Machine, Register, WORD};
 
@@ -62,12 +64,15 @@ impl State {
     /// Values are given symbols anew: two share one if they differ by the same constant in both states, and it is the
     /// position of the first of them. So no symbol outlives a round of a loop, and equal knowledge compares equal.
     pub fn meet(&mut self, other: &Self, join: impl Fn(&Value, &Value) -> Value) -> bool {
-        let mut classes = Vec::with_capacity(self.registers.len() + self.slots.len());
-        let mut changed = false;
+        let mut classes = SmallVec::<[_; 64]>::new();
+        // Most symbols stand once, which a bit for each tells without a search.
+        let (mut changed, mut seen) = (false, 0u64);
         let mut meet = |ours: &mut Value, theirs: &Value, may_drop: bool| {
             let (a, b) = (ours.term, theirs.term);
             let class = (a.symbol, b.symbol, a.factor, b.factor, a.delta.wrapping_sub(b.delta));
-            let first = classes.iter().position(|&(known, _)| known == class);
+            let bit = 1 << (a.symbol % 64);
+            let first = if seen & bit == 0 { None } else { classes.iter().position(|&(known, _)| known == class) };
+            seen |= bit;
             let mut value = join(ours, theirs);
             if may_drop && first.is_none() && value.is_blank() {
                 return false;

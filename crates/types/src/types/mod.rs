@@ -9,9 +9,11 @@ mod parse;
 mod parts;
 mod view;
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 pub use parts::{Fit, Probe};
 use perfx_binary::dwarf::{Entry, Units};
 pub use view::{Extent, View, Views};
@@ -21,6 +23,7 @@ use crate::catalog::Catalog;
 
 /// How deep types may nest. Only damaged ones, which contain themselves, go deeper.
 const DEEPEST: usize = 64;
+const ID_TABLES: usize = 128;
 /// Larger sizes and offsets are damage. Sums of smaller ones cannot overflow.
 pub const LARGEST: i64 = 1 << 48;
 
@@ -117,13 +120,19 @@ pub struct Types<'u, 'a> {
     pub catalog: Catalog<'u, 'a>,
     with_layouts: bool,
     nodes: boxcar::Vec<Node<'u, 'a>>,
-    ids: RwLock<HashMap<(Entry<'u, 'a>, Role), TypeId>>,
+    /// Threads mostly work in different units, and so do not meet at these locks.
+    ids: [Ids<'u, 'a>; ID_TABLES],
 }
+
+/// Some units' types, on cache lines of their own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Ids<'u, 'a>(RwLock<HashMap<(Entry<'u, 'a>, Role), TypeId>>);
 
 impl<'u, 'a> Types<'u, 'a> {
     pub fn new(units: &'u Units<'a>, with_layouts: bool) -> Self {
         let nodes = boxcar::vec![Node::default()];
-        Self { units, catalog: Catalog::new(units), with_layouts, nodes, ids: RwLock::default() }
+        Self { units, catalog: Catalog::new(units), with_layouts, nodes, ids: std::array::from_fn(|_| Ids::default()) }
     }
 
     /// The type that an entry describes. Nothing is read yet.
@@ -132,10 +141,11 @@ impl<'u, 'a> Types<'u, 'a> {
     }
 
     fn id_as(&self, entry: Entry<'u, 'a>, role: Role) -> TypeId {
-        let known = self.ids.read().unwrap_or_else(PoisonError::into_inner).get(&(entry, role)).copied();
+        let Ids(ids) = &self.ids[FixedState::default().hash_one(std::ptr::from_ref(entry.unit)) as usize % ID_TABLES];
+        let known = ids.read().unwrap_or_else(PoisonError::into_inner).get(&(entry, role)).copied();
         known.unwrap_or_else(|| {
             let add = || TypeId(self.nodes.push(Node { source: Some((entry, role)), ..Node::default() }) as u32);
-            *self.ids.write().unwrap_or_else(PoisonError::into_inner).entry((entry, role)).or_insert_with(add)
+            *ids.write().unwrap_or_else(PoisonError::into_inner).entry((entry, role)).or_insert_with(add)
         })
     }
 

@@ -13,7 +13,7 @@ use location::{Piece, Term};
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::{CodeAttributes, Cursor, Entry};
 
-use crate::code::WORD;
+use crate::code::{Few, WORD};
 use crate::entries::{Die, Value};
 use crate::types::{Extent, Shape, TypeId, Types, View, Views};
 
@@ -36,7 +36,7 @@ pub struct Fact {
 pub struct Scope {
     pub depth: usize,
     /// Sorted.
-    ranges: Vec<Range<u64>>,
+    ranges: Few<Range<u64>>,
 }
 
 impl Scope {
@@ -58,8 +58,8 @@ pub struct Variables<'u, 'a> {
 }
 
 /// The code of a function, the part with its entry first.
-pub fn ranges_of(die: &Die<'_, '_>) -> Vec<Range<u64>> {
-    let (mut code, mut ranges) = (CodeAttributes::default(), Vec::new());
+pub fn ranges_of(die: &Die<'_, '_>) -> Few<Range<u64>> {
+    let (mut code, mut ranges) = (CodeAttributes::default(), Few::new());
     die.raw.attrs().iter().for_each(|attribute| code.note(attribute));
     code.each_range(die.entry.unit, |range| ranges.extend(Some(range).filter(|range| !range.is_empty())));
     ranges
