@@ -1,6 +1,6 @@
 //! Reading the attributes and children of debugging information entries.
 
-use gimli::{AttributeValue, DwAt, constants as dw};
+use gimli::{Abbreviation, Attribute, AttributeValue, DwAt, EntriesRaw, constants as dw};
 use perfx_binary::dwarf::{Cursor, Entry, Reader, Unit, Units};
 
 use crate::types::LARGEST;
@@ -10,28 +10,45 @@ const MOST_LINKS: usize = 8;
 
 pub type Value<'a> = AttributeValue<Reader<'a>>;
 
-/// An entry whose attributes have been read.
+/// An entry whose tag has been read. An attribute is decoded when it is asked for, as most never are.
 pub struct Die<'u, 'a> {
     pub entry: Entry<'u, 'a>,
-    pub raw: gimli::DebuggingInformationEntry<Reader<'a>>,
+    abbreviation: &'u Abbreviation,
+    /// At the first attribute.
+    rest: EntriesRaw<'u, Reader<'a>>,
 }
 
 impl<'u, 'a> Die<'u, 'a> {
     pub fn read(entry: Entry<'u, 'a>) -> Option<Self> {
-        Some(Self { entry, raw: entry.read()? })
+        let mut rest = entry.unit.as_gimli().unit.entries_raw(Some(entry.offset)).ok()?;
+        Some(Self { entry, abbreviation: rest.read_abbreviation().ok()??, rest })
     }
 
     pub fn tag(&self) -> gimli::DwTag {
-        self.raw.tag()
+        self.abbreviation.tag()
+    }
+
+    /// All its attributes, up to any damage.
+    pub fn attributes(&self) -> impl Iterator<Item = Attribute<Reader<'a>>> {
+        let mut rest = self.rest.clone();
+        self.abbreviation.attributes().iter().map_while(move |&spec| rest.read_attribute(spec).ok())
+    }
+
+    pub fn attribute(&self, name: DwAt) -> Option<Attribute<Reader<'a>>> {
+        let specs = self.abbreviation.attributes();
+        let position = specs.iter().position(|spec| spec.name() == name)?;
+        let mut rest = self.rest.clone();
+        rest.skip_attributes(&specs[..position]).ok()?;
+        rest.read_attribute(specs[position]).ok()
     }
 
     pub fn value(&self, name: DwAt) -> Option<Value<'a>> {
-        self.raw.attr_value(name)
+        Some(self.attribute(name)?.value())
     }
 
     /// A size, a count or an offset.
     pub fn number(&self, name: DwAt) -> Option<i64> {
-        i64::try_from(self.raw.attr_value_raw(name)?.udata_value()?).ok().filter(|&number| number < LARGEST)
+        i64::try_from(self.attribute(name)?.udata_value()?).ok().filter(|&number| number < LARGEST)
     }
 
     pub fn follow(&self, units: &'u Units<'a>, name: DwAt) -> Option<Entry<'u, 'a>> {

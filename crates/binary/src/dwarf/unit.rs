@@ -51,11 +51,6 @@ pub struct Entry<'u, 'a> {
 }
 
 impl<'a> Entry<'_, 'a> {
-    /// Its tag and attributes.
-    pub fn read(self) -> Option<gimli::DebuggingInformationEntry<Reader<'a>>> {
-        self.unit.raw.entry(self.offset).ok()
-    }
-
     /// Type units of different sections may have the same offset, so they go by their signatures.
     fn key(&self) -> (Home, u64, usize) {
         let unit = self.unit.signature().map_or(self.unit.raw.offset().0 as u64, |(signature, _)| signature.0);

@@ -191,23 +191,30 @@ impl Instruction {
 pub struct Code {
     pub machine: &'static Machine,
     pub instructions: Vec<Instruction>,
-    /// Those of the instructions, packed for searching.
-    addresses: Vec<u64>,
+    /// The address of each stretch, and its part of `indexes`.
+    stretches: Vec<(u64, Range<usize>)>,
+    /// For each byte of a stretch and for its end, the first instruction that does not start before it.
+    indexes: Vec<u32>,
     steps: Vec<Step>,
 }
 
 impl Code {
     pub fn new(machine: &'static Machine) -> Self {
-        Self { machine, instructions: Vec::new(), addresses: Vec::new(), steps: Vec::new() }
+        Self { machine, instructions: Vec::new(), stretches: Vec::new(), indexes: Vec::new(), steps: Vec::new() }
     }
 
     /// Adds a stretch that comes after all earlier ones.
     pub fn lift(&mut self, bytes: &[u8], start: ElfAddress) {
-        let likely = bytes.len() / 4 + 1;
+        let (likely, first, base) = (bytes.len() / 4 + 1, self.instructions.len(), self.indexes.len());
         self.instructions.reserve(likely);
-        self.addresses.reserve(likely);
         self.steps.reserve(likely);
         (self.machine.lift)(bytes, start, self);
+        let offsets = self.instructions[first..].iter().map(|found| found.address.0.wrapping_sub(start.0) as usize);
+        self.indexes.reserve(bytes.len() + 1);
+        for (offset, index) in offsets.chain([bytes.len()]).zip(first as u32..) {
+            self.indexes.resize(base + offset + 1, index);
+        }
+        self.stretches.push((start.0, base..self.indexes.len()));
     }
 
     pub fn steps(&self, instruction: &Instruction) -> &[Step] {
@@ -216,15 +223,20 @@ impl Code {
 
     /// The instruction that starts at an address.
     pub fn index_at(&self, address: ElfAddress) -> Option<usize> {
-        self.addresses.binary_search(&address.0).ok()
+        Some(self.first_from(address.0))
+            .filter(|&index| self.instructions.get(index).is_some_and(|it| it.address == address))
     }
 
     /// The instructions that start in a range.
     pub fn indexes_in(&self, range: &Range<u64>) -> Range<usize> {
-        let start = self.addresses.partition_point(|&address| address < range.start);
-        // No instruction is shorter than a byte.
-        let most = range.end.saturating_sub(range.start).min((self.addresses.len() - start) as u64) as usize;
-        start..start + self.addresses[start..][..most].partition_point(|&address| address < range.end)
+        self.first_from(range.start)..self.first_from(range.end)
+    }
+
+    /// The first instruction that does not start before an address.
+    fn first_from(&self, address: u64) -> usize {
+        let before = &self.stretches[..self.stretches.partition_point(|&(start, _)| start <= address)];
+        let Some((start, part)) = before.last() else { return 0 };
+        self.indexes[part.start + (address - start).min(part.len() as u64 - 1) as usize] as usize
     }
 
     fn set(&mut self, to: Register, operator: Operator, [left, right]: [Operand; 2], width: u8) {
@@ -248,7 +260,6 @@ impl Code {
         let by_call = if matches!(flow, Flow::Call(_)) { self.machine.volatile } else { 0 };
         let changes = self.steps[start as usize..].iter().fold(by_call, |all, step| all | changed(step));
         let steps = start..self.steps.len() as u32;
-        self.addresses.push(address.0);
         self.instructions.push(Instruction { address, size, kind, flow, access, changes, steps });
     }
 }

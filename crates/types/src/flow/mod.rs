@@ -56,6 +56,8 @@ pub struct Function<'f, 'u, 'a> {
     live: Vec<SmallVec<[u32; 14]>>,
     /// Sorted: an instruction inside a block, and a fact that may say something new there.
     triggers: Vec<(u32, u32)>,
+    /// By block, where its triggers start.
+    first_triggers: Vec<u32>,
     /// What loading a word through some views gives.
     loads: RefCell<HashMap<Views, Views>>,
     /// What is at a fixed place, for an index with some stride.
@@ -78,9 +80,22 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         let returns = |call| callees.get(&call).is_none_or(|callee: &Arc<Callee>| !callee.never_returns);
         let graph = Graph::new(&code, entry, program.image, returns);
         let results = die.map(|die| Callee::read(&program.types, die, None, is_cxx(unit)).results).unwrap_or_default();
-        let (live, triggers, loads, globals, sums) = Default::default();
-        let mut function =
-            Self { program, unit, code, graph, variables, callees, results, live, triggers, loads, globals, sums };
+        let (live, triggers, first_triggers, loads, globals, sums) = Default::default();
+        let mut function = Self {
+            program,
+            unit,
+            code,
+            graph,
+            variables,
+            callees,
+            results,
+            live,
+            triggers,
+            first_triggers,
+            loads,
+            globals,
+            sums,
+        };
         function.place_facts().then_some(function)
     }
 
@@ -107,6 +122,12 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
             }
         }
         self.triggers.sort_unstable_by_key(|&(index, fact)| u64::from(index) << 32 | u64::from(fact));
+        let mut next = 0;
+        self.first_triggers.extend(self.graph.blocks.iter().map(|block| {
+            next +=
+                self.triggers[next..].iter().take_while(|&&(at, _)| (at as usize) < block.instructions.start).count();
+            next as u32
+        }));
         true
     }
 
@@ -166,7 +187,7 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
             _ => {
                 let known = state.insert(incoming.clone());
                 if is_meeting(&self.graph.blocks[block]) {
-                    known.meet(incoming, |ours, _| *ours);
+                    known.meet(incoming, |_, _| None);
                 }
                 true
             }
@@ -196,15 +217,15 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         found.is_some()
     }
 
-    /// What is true of a value that is one of two, at the start of a block.
+    /// What is true of a value that is one of two, at the start of a block; `None` if that is all that `ours` says.
     #[inline]
-    fn join(&self, block: usize, state: &State, [ours, theirs]: [&Value; 2], in_loop: bool) -> Value {
+    fn join(&self, block: usize, state: &State, [ours, theirs]: [&Value; 2], in_loop: bool) -> Option<Value> {
         let is_alike = (ours.base, ours.stride, ours.views) == (theirs.base, theirs.stride, theirs.views);
         if is_alike && (ours.offset == theirs.offset || ours.base == Base::Unknown) {
-            return *ours;
+            return None;
         }
         let first = self.graph.blocks[block].instructions.clone().next();
-        self.join_unlike(first, state, [ours, theirs], in_loop)
+        Some(self.join_unlike(first, state, [ours, theirs], in_loop))
     }
 
     fn join_unlike(&self, index: Option<usize>, state: &State, [ours, theirs]: [&Value; 2], in_loop: bool) -> Value {

@@ -31,8 +31,7 @@ pub struct Run<'r, 'f, 'u, 'a> {
 
 impl<'r, 'f, 'u, 'a> Run<'r, 'f, 'u, 'a> {
     pub fn new(function: &'r Function<'f, 'u, 'a>, block: usize, state: State) -> Self {
-        let first = function.graph.blocks[block].instructions.start;
-        let triggers = &function.triggers[function.triggers.partition_point(|&(at, _)| (at as usize) < first)..];
+        let triggers = &function.triggers[function.first_triggers[block] as usize..];
         Self { function, block, state, triggers, symbol: 0, lessons: None, hindsight: &[] }
     }
 

@@ -1,7 +1,5 @@
 //! The values of all registers and stack slots at one instruction.
 
-use smallvec::SmallVec;
-
 use super::value::{Base, Term, Value};
 use crate::code::{Machine, Register, WORD};
 
@@ -63,26 +61,30 @@ impl State {
     ///
     /// Values are given symbols anew: two share one if they differ by the same constant in both states, and it is the
     /// position of the first of them. So no symbol outlives a round of a loop, and equal knowledge compares equal.
-    pub fn meet(&mut self, other: &Self, join: impl Fn(&Value, &Value) -> Value) -> bool {
-        let mut classes = SmallVec::<[_; 64]>::new();
+    pub fn meet(&mut self, other: &Self, join: impl Fn(&Value, &Value) -> Option<Value>) -> bool {
+        let mut classes = Vec::with_capacity(self.registers.len() + self.slots.len());
         // Most symbols stand once, which a bit for each tells without a search.
         let (mut changed, mut seen) = (false, 0u64);
         let mut meet = |ours: &mut Value, theirs: &Value, may_drop: bool| {
             let (a, b) = (ours.term, theirs.term);
-            let class = (a.symbol, b.symbol, a.factor, b.factor, a.delta.wrapping_sub(b.delta));
+            let [ours_is, theirs_is] = [a, b].map(|term| u64::from(term.symbol) << 32 | u64::from(term.factor as u32));
+            let class = (ours_is, theirs_is, a.delta.wrapping_sub(b.delta));
             let bit = 1 << (a.symbol % 64);
             let first = if seen & bit == 0 { None } else { classes.iter().position(|&(known, _)| known == class) };
             seen |= bit;
-            let mut value = join(ours, theirs);
-            if may_drop && first.is_none() && value.is_blank() {
+            if let Some(value) = join(ours, theirs) {
+                let value = Value { term: a, ..value };
+                changed |= std::mem::replace(ours, value) != value;
+            }
+            if may_drop && first.is_none() && ours.is_blank() {
                 return false;
             }
-            value.term = match first {
+            ours.term = match first {
                 Some(first) => Term { delta: a.delta.wrapping_sub(classes[first].1), ..Term::of(first as u32) },
                 None => Term::of(classes.len() as u32),
             };
             classes.push((class, a.delta));
-            changed |= std::mem::replace(ours, value) != value;
+            changed |= ours.term != a;
             true
         };
         for (ours, theirs) in self.registers.iter_mut().zip(&other.registers) {

@@ -3,6 +3,8 @@
 //! A pointer may have several views at once: `PyObject` and `PyListObject`, or a struct and the `char` that it was
 //! cast from. A view that another one implies is not kept, so answers name the outermost type.
 
+use std::hash::{Hash, Hasher};
+
 use num_integer::Integer;
 
 use super::{DEEPEST, Shape, TypeId, Types};
@@ -24,7 +26,7 @@ pub enum Extent {
 }
 
 /// Says that a pointer is `offset` plus some multiple of `stride` bytes from the start of an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct View {
     pub ty: TypeId,
     pub offset: i32,
@@ -32,6 +34,14 @@ pub struct View {
     /// The largest of the strides that were added up, or `u16::MAX`. An array must explain that one too.
     pub widest: u16,
     pub extent: Extent,
+}
+
+impl Hash for View {
+    /// One word takes a fifth of the time of five, and tells nearly all views apart.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(u64::from(self.ty.0) << 32 | u64::from(self.offset.cast_unsigned() ^ self.stride.swap_bytes()));
+    }
 }
 
 impl View {
@@ -52,8 +62,15 @@ impl View {
 }
 
 /// The views of one pointer, the newest first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Views([Option<View>; 3]);
+
+impl Hash for Views {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.iter().for_each(|view| view.hash(state));
+    }
+}
 
 impl Views {
     pub fn iter(&self) -> impl Iterator<Item = View> {

@@ -60,7 +60,7 @@ pub struct Variables<'u, 'a> {
 /// The code of a function, the part with its entry first.
 pub fn ranges_of(die: &Die<'_, '_>) -> Few<Range<u64>> {
     let (mut code, mut ranges) = (CodeAttributes::default(), Few::new());
-    die.raw.attrs().iter().for_each(|attribute| code.note(attribute));
+    die.attributes().for_each(|attribute| code.note(&attribute));
     code.each_range(die.entry.unit, |range| ranges.extend(Some(range).filter(|range| !range.is_empty())));
     ranges
 }
