@@ -1,9 +1,10 @@
 //! The user's settings, in perf's own files: `[section]` lines, and `key = value` lines below them.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use perfx_binary::Draft;
 
 /// The value of each `section.key`. Letter case does not matter in a key.
 #[derive(Default)]
@@ -87,23 +88,16 @@ impl Config {
         let text = with_setting(&read_file(file)?, key, value)?;
         // Through a symbolic link, which is how many keep their settings under version control.
         let target = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-        let mut temporary = target.clone().into_os_string();
-        temporary.push(format!(".{}", std::process::id()));
-        let written = std::fs::write(&temporary, text).and_then(|()| {
-            if let Ok(old) = target.metadata() {
-                std::fs::set_permissions(&temporary, old.permissions())?;
-            }
-            std::fs::rename(&temporary, &target)
-        });
-        written
-            .inspect_err(|_| drop(std::fs::remove_file(&temporary)))
-            .with_context(|| format!("cannot write {}", file.display()))
+        ensure!(target.is_file() || !target.exists(), "{} is not a file, so nothing can be set in it", file.display());
+        let write = |mut draft: Draft| draft.write_all(&text).and_then(|()| draft.replace(&target));
+        Draft::shared(&target).and_then(write).with_context(|| format!("cannot write {}", file.display()))
     }
 }
 
 fn read_file(file: &Path) -> Result<Vec<u8>> {
     match std::fs::read(file) {
-        Ok(bytes) => Ok(bytes),
+        // The mark stays, so that setting a key keeps it.
+        Ok(bytes) => super::plain_text(&bytes, file).map(drop).map(|()| bytes),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Vec::new()),
         Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
     }

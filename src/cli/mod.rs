@@ -10,6 +10,7 @@ mod mapped_files;
 mod options;
 mod parse;
 mod terminal;
+mod text_file;
 mod value;
 
 use std::ffi::OsString;
@@ -19,10 +20,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 pub use config::Config;
-pub use mapped_files::report_lost_pages;
+pub use mapped_files::{report_lost_pages, restore_on_lost_pages};
 pub use options::{Options, Row, Support, Takes};
 pub use parse::{Parsed, did_you_mean};
 pub use terminal::{ColorChoice, Progress, Terminal, printable};
+pub use text_file::{plain_text, read_text};
 pub use value::{FromValue, List};
 
 /// A command of perfx. The implementing type holds its settings.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
-use perfx_binary::{BuildId, ElfFile, Locator, Settings, open_regular, path_of};
+use perfx_binary::{BuildId, ElfFile, Locator, Settings, descriptor_path, open_regular, path_of};
 use perfx_data::sideband::BUILD_ID_BYTES;
 use perfx_profile::inject::{Injection, Output, Scope};
 use perfx_profile::{Detail, Session};
@@ -120,9 +120,8 @@ impl Inject {
     fn know(&mut self, list: OsString) -> Result<()> {
         for item in list.as_encoded_bytes().split(|&byte| byte == b',') {
             let path = item.trim_ascii().strip_prefix(b"file://").map(path_of);
-            let read = |path: PathBuf| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
-            let text = path.map_or_else(|| Ok(item.into()), read)?;
-            let lines = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).split(|&byte| byte == b'\n');
+            let text = path.map_or_else(|| Ok(item.into()), |path| crate::cli::read_text(&path))?;
+            let lines = text.split(|&byte| byte == b'\n');
             // `buildid-list` starts a line with spaces where it knows no id.
             for line in lines.filter(|line| !line.starts_with(&[b' '; 40])).map(<[u8]>::trim_ascii) {
                 self.injection.known_ids.extend((!line.is_empty()).then(|| known_id(line)).transpose()?);
@@ -137,14 +136,14 @@ impl Inject {
     }
 
     /// Makes the input a temporary file, if it can be read only once.
-    fn store_stream(&mut self, locator: &Locator) -> Result<Option<tempfile::TempPath>> {
+    fn store_stream(&mut self, locator: &Locator) -> Result<Option<File>> {
         if self.input.path.as_deref().is_some_and(|path| path != "-" && (path.is_file() || path.is_dir())) {
             return Ok(None);
         }
-        let (file, path) = tempfile::NamedTempFile::new().context("cannot make a temporary file")?.into_parts();
-        Injection::default().run(session(self.input.open()?, locator), None, Output::File(file))?;
-        self.input.path = Some(path.to_path_buf());
-        Ok(Some(path))
+        let file = tempfile::tempfile().context("cannot make a temporary file")?;
+        Injection::default().run(session(self.input.open()?, locator), None, Output::File(file.try_clone()?))?;
+        self.input.path = Some(descriptor_path(&file));
+        Ok(Some(file))
     }
 }
 

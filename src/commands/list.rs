@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use perfx_record::Machine;
 use perfx_record::event::{Class, Listed, catalog, matches_glob};
 use serde_json::json;
 
+use super::export::{Content, Destination};
 use crate::cli::{Command, Context, Operands, Options};
 
 /// Each class, the words that choose it, its heading if it has one, and the kind of its events.
@@ -73,7 +74,8 @@ impl Command for ListCommand {
             () => self.as_text(&found) + if words.is_empty() && self.pmu.is_none() { FORMS } else { "" },
         };
         let Some(path) = &self.output else { return context.terminal.print(&text) };
-        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        let destination = Destination::open(path, Content { is_text: true, is_private: false }, &[], context)?;
+        destination.finish(|out| out.write_all(text.as_bytes()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

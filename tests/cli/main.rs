@@ -1,6 +1,7 @@
 //! Tests that run the program, with a module for each topic.
 
 mod annotate;
+mod bad_input;
 mod branches;
 mod command_line;
 mod data_types;

@@ -3,6 +3,7 @@
 use perfx_data::{SampleType, features};
 use perfx_testkit::{Scratch, Story, need_programs};
 
+use crate::bad_input::recording_of_work;
 use crate::inject::three_files;
 use crate::{PERFX, assert_contains, perfx, perfx_stderr, rows};
 
@@ -121,5 +122,27 @@ fn a_refused_archive_leaves_nothing_anywhere() {
         scratch.sh(&format!("cd in; {make} | bzip2 >../bad.tar.bz2"));
         assert_contains(&perfx_stderr(&scratch, "archive --unpack bad.tar.bz2", 1), why);
         assert_eq!(scratch.sh("find . -path ./in -prune -o ! -type d -print"), "./bad.tar.bz2\n", "{make}");
+    }
+}
+
+#[test]
+fn split_dwarf_is_found_under_symfs_and_travels_in_an_archive() {
+    need_programs!("clang", "llvm-dwp");
+    for is_packaged in [false, true] {
+        let (scratch, elsewhere) = (Scratch::default(), Scratch::default());
+        recording_of_work(&scratch, "mkdir o; clang -g -gsplit-dwarf -O2 -c prog.c -o o/a.o; mv o/a.o .; clang a.o");
+        scratch.sh(if is_packaged { "llvm-dwp -e prog -o prog.dwp; rm -r o" } else { "mkdir bin; mv prog bin" });
+        let mut story = Story::new(&scratch, SampleType::CALLCHAIN);
+        let program = scratch.path(if is_packaged { "prog" } else { "bin/prog" });
+        story.map(program.to_str().unwrap(), 0x1000, 0x1000, 0x1000).samples(1, "0x1000").save("perf.data");
+        perfx(&scratch, "inject -b -i perf.data -o perf.data");
+        perfx(&scratch, "archive");
+        let expected = perfx(&scratch, "script");
+        assert_contains(&expected, "peek");
+        let there = elsewhere.root().display();
+        scratch.sh(&format!("mv perf.data* {there}; mkdir -p {there}/root$PWD; mv * {there}/root$PWD"));
+        assert_eq!(perfx(&elsewhere, "script --symfs root"), expected);
+        perfx(&elsewhere, "archive --unpack");
+        assert_eq!(perfx(&elsewhere, "script"), expected);
     }
 }

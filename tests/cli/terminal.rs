@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
@@ -22,12 +23,15 @@ int main(void) { forever(); }
 ";
 
 /// A shell in a tmux server of its own, in which `perfx` is the program under test. It counts its commands.
-struct Tmux<'a>(&'a Scratch, Cell<u32>);
+struct Tmux<'a>(&'a Scratch, Cell<u32>, Child);
 
 impl<'a> Tmux<'a> {
     fn new(scratch: &'a Scratch) -> Self {
         std::os::unix::fs::symlink(PERFX, scratch.path("perfx")).unwrap();
-        let tmux = Self(scratch, Cell::new(0));
+        // The server is a daemon. This ends it when its input closes, even if the test is killed or interrupted.
+        let mut guard = scratch.command("sh");
+        guard.args(["-c", "read _; tmux -S socket kill-server"]).stdin(Stdio::piped()).process_group(0);
+        let tmux = Self(scratch, Cell::new(0), guard.spawn().unwrap());
         let shell = "env -u NO_COLOR -u PERF_CONFIG PERF_CONFIG_NOSYSTEM=1 PS1='ready> ' PATH=\"$PWD:$PATH\" sh -i";
         tmux.run(&["-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", shell]);
         tmux.wait_for("ready>");
@@ -78,7 +82,7 @@ impl<'a> Tmux<'a> {
 
 impl Drop for Tmux<'_> {
     fn drop(&mut self) {
-        let _ = self.0.command("tmux").args(["-S", "socket", "kill-server"]).status();
+        let _ = self.2.wait();
     }
 }
 
@@ -131,6 +135,13 @@ fn the_terminal_is_given_back_on_every_way_out() {
 
     assert_contains(&tmux.start("perfx annotate haevy", "status"), "did you mean `heavy`");
     tmux.assert_left_with(1);
+
+    scratch.sh("cp prog whole");
+    tmux.start("perfx report", "75.00%");
+    scratch.write("prog", "");
+    tmux.press(&["a"], "shrank");
+    tmux.assert_left_with(1);
+    scratch.sh("cp whole prog");
 
     tmux.press(&["clear; perfx report", "Enter"], "75.00%");
     tmux.press(&["C-z"], "Stopped");

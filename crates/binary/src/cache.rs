@@ -1,7 +1,7 @@
 //! The build-id cache, in perf's layout, so that either tool uses what the other stored:
 //!
 //! ```text
-//! ROOT/usr/bin/prog/ABCD…/elf        also `debug`, `vdso`, `kallsyms` or `jit`
+//! ROOT/usr/bin/prog/ABCD…/elf        also `debug`, `dwp`, `vdso`, `kallsyms` or `jit`
 //! ROOT/.build-id/AB/CD…  ->  ../../usr/bin/prog/ABCD…
 //! ```
 //!
@@ -13,7 +13,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::BuildId;
-use crate::file::{under, write_whole};
+use crate::draft::write_whole;
+use crate::file::under;
 
 /// A folder of files kept by their build ids.
 #[derive(Clone, Debug)]
@@ -27,8 +28,10 @@ pub struct BuildIdCache {
 pub enum CacheFile {
     /// A program, library, module or vmlinux.
     Elf,
-    /// Its separate debug file.
+    /// Its separate debug file; or a `.dwo` file, under the id of its unit.
     Debug,
+    /// Its package of split DWARF.
+    Package,
     /// The vdso.
     Vdso,
     /// The kernel's list of symbols.
@@ -39,13 +42,14 @@ pub enum CacheFile {
 
 impl CacheFile {
     /// Every kind.
-    pub const ALL: [Self; 5] = [Self::Elf, Self::Debug, Self::Vdso, Self::Kallsyms, Self::Jit];
+    pub const ALL: [Self; 6] = [Self::Elf, Self::Debug, Self::Package, Self::Vdso, Self::Kallsyms, Self::Jit];
 
     /// Its name in the entry's folder.
     pub fn name(self) -> &'static str {
         match self {
             Self::Elf => "elf",
             Self::Debug => "debug",
+            Self::Package => "dwp",
             Self::Vdso => "vdso",
             Self::Kallsyms => "kallsyms",
             Self::Jit => "jit",
@@ -92,7 +96,7 @@ impl BuildIdCache {
             let link = self.root.join(id.index_path());
             let inside = link.join(file.name());
             // Before perf 4.8, the link led to the file itself.
-            let is_old = || file != CacheFile::Debug && link.is_file();
+            let is_old = || !matches!(file, CacheFile::Debug | CacheFile::Package) && link.is_file();
             if inside.is_file() { Some(inside) } else { is_old().then_some(link) }
         })
     }

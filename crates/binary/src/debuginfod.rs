@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use crate::file::{under, write_whole};
+use crate::draft::write_whole;
+use crate::file::under;
 use crate::{BuildId, ElfFile};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -30,7 +30,7 @@ pub use unit::{CodeAttributes, Entry, Reader, Unit};
 pub use units::Units;
 
 use crate::live_code::LiveCode;
-use crate::{ElfAddress, ElfFile};
+use crate::{ElfAddress, ElfFile, Locator};
 
 /// What to find out about addresses. Each part costs time of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +55,13 @@ pub struct DebugInfo {
 
 impl DebugInfo {
     /// `file` has the DWARF sections, and `supplementary` is the file that dwz moved some of their content to.
-    /// Split DWARF is looked for beside `program` too. Nothing is read yet.
-    pub fn new(file: Arc<ElfFile>, supplementary: Option<Arc<ElfFile>>, program: Option<&Path>) -> Self {
+    /// With the program's recorded path, split DWARF is looked for wherever a locator looks. Nothing is read yet.
+    pub fn new(file: Arc<ElfFile>, supplementary: Option<Arc<ElfFile>>, recorded: Option<(&Path, &Locator)>) -> Self {
         Self {
             live: LiveCode::of(&file),
             units: units::UnitIndex::default(),
             lines: lines::LineIndex::default(),
-            split: split::SplitFiles::new(program.into_iter().chain(file.path())),
+            split: split::SplitFiles::new(&file, recorded),
             file,
             supplementary,
         }

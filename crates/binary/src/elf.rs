@@ -17,7 +17,7 @@ use object::read::elf::{CompressionHeader, FileHeader, NoteIterator, ProgramHead
 use object::{Endian, Endianness, elf};
 
 use crate::file::{Bytes, open_regular, slice, until_nul};
-use crate::inflate::{Codec, inflate};
+use crate::inflate::{Codec, inflate, size_limit, unpack};
 use crate::{BuildId, ElfAddress, FileOffset};
 pub(crate) use relocatable::MODULE_BASE;
 pub(crate) use tables::RawSymbol;
@@ -64,6 +64,9 @@ pub enum ElfError {
     /// Its headers make no sense.
     #[error("damaged ELF file: {0}")]
     Damaged(#[from] object::Error),
+    /// Its compressed sections would inflate to this many bytes.
+    #[error("its sections would inflate to {} MB, over the limit of 1,000 times its size or 64 GB", .0 >> 20)]
+    Bomb(u64),
 }
 
 /// A loadable program header.
@@ -156,20 +159,32 @@ impl ElfFile {
     }
 
     pub(crate) fn from_file(file: &File, path: &Path) -> Result<Self, ElfError> {
-        Self::parse(Bytes::map(file)?, Some(path.into()))
+        let bytes = Bytes::map(file)?;
+        Self::parse(size_limit(bytes.len()), bytes, Some(path.into()))
     }
 
     /// Reads an image that is in memory, such as the vdso.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, ElfError> {
-        Self::parse(Bytes::Owned(bytes), None)
+        Self::parse(size_limit(bytes.len()), Bytes::Owned(bytes), None)
     }
 
-    fn parse(bytes: Bytes, path: Option<PathBuf>) -> Result<Self, ElfError> {
+    /// Reads one that is compressed as a whole, as MiniDebugInfo and kernel modules are.
+    pub(crate) fn from_packed(packed: &[u8]) -> Option<Self> {
+        Self::parse(size_limit(packed.len()), Bytes::Owned(unpack(packed)?), None).ok()
+    }
+
+    /// Its sections may inflate to `limit` bytes together: any number of them can share the same few.
+    fn parse(limit: u64, bytes: Bytes, path: Option<PathBuf>) -> Result<Self, ElfError> {
         let headers = match bytes.get(..5) {
             Some(b"\x7fELF\x01") => Headers::parse::<elf::FileHeader32<Endianness>>(&bytes)?,
             Some(b"\x7fELF\x02") => Headers::parse::<elf::FileHeader64<Endianness>>(&bytes)?,
             _ => return Err(ElfError::NotElf),
         };
+        let packed = headers.sections.iter().filter_map(|section| section.packed.as_ref());
+        let inflated = packed.fold(0, |sum: u64, packed| sum.saturating_add(packed.size));
+        if inflated > limit {
+            return Err(ElfError::Bomb(inflated));
+        }
         let mut file = Self { bytes, path, headers };
         if file.headers.relocatable {
             file.lay_out();

@@ -1,7 +1,7 @@
 //! Opening files whose paths come from a recording, and may name anything.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Component, Path, PathBuf};
 
@@ -21,6 +21,18 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = options.read(true).open(path)?;
     check(file.metadata()?)?;
     Ok(file)
+}
+
+/// Reads a regular file as far as its stated size, which must not be above `limit`. Files in `/proc` claim to be
+/// empty, and reading some of them never ends.
+pub fn read_at_most(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
+    if size > limit {
+        return Err(io::Error::other(format!("it is larger than {} MB, which is the limit", limit >> 20)));
+    }
+    bytes.try_reserve_exact(size as usize)?;
+    file.take(size).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// The content of a file, or bytes that never were one.
@@ -77,17 +89,6 @@ pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
         }
     }
     root.join(inside)
-}
-
-/// Writes a file under another name, and gives it `path` only if `fill` succeeds. Others see all of it or nothing.
-/// Only its owner can read it, unless `fill` says otherwise.
-pub(crate) fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    fill(draft.as_file_mut())?;
-    draft.persist(path)?;
-    Ok(())
 }
 
 /// The number that up to 16 hexadecimal digits spell, and what follows them.

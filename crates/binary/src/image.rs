@@ -198,7 +198,7 @@ impl Image {
         let open = || {
             let file = self.debug_file()?;
             let supplementary = self.locator.supplementary_file(file, &self.path).map(Arc::new);
-            Some(DebugInfo::new(Arc::clone(file), supplementary, Some(&self.locator.on_recording_machine(&self.path))))
+            Some(DebugInfo::new(Arc::clone(file), supplementary, Some((&self.path, &self.locator))))
         };
         self.lazy.debug_info.get_or_init(open).as_ref()
     }

@@ -6,8 +6,8 @@ use memmap2::MmapMut;
 
 use crate::file::Bytes;
 
-/// No section inflates to more than this.
-const MAX_SIZE: u64 = 16 << 30;
+/// No file inflates to more than this, with all its sections together.
+const MAX_SIZE: u64 = 64 << 30;
 /// Beyond `ANY_RATIO_SIZE`, none inflates to more than this multiple. Debug information reaches about 20.
 const MAX_RATIO: u64 = 1000;
 const ANY_RATIO_SIZE: u64 = 64 << 20;
@@ -20,13 +20,13 @@ pub(crate) enum Codec {
 }
 
 /// The most that `packed` bytes may inflate to.
-fn size_limit(packed: usize) -> u64 {
+pub(crate) fn size_limit(packed: usize) -> u64 {
     (packed as u64).saturating_mul(MAX_RATIO).clamp(ANY_RATIO_SIZE, MAX_SIZE)
 }
 
-/// Inflates `packed` to exactly `size` bytes.
+/// Inflates `packed` to exactly `size` bytes, which the caller has checked.
 pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64) -> Option<Bytes> {
-    let size = usize::try_from(size).ok().filter(|_| size <= size_limit(packed.len()))?;
+    let size = usize::try_from(size).ok()?;
     let fill = |buffer: &mut [u8]| {
         let written = match codec {
             Codec::Zlib => libdeflater::Decompressor::new().zlib_decompress(packed, buffer).ok(),
@@ -75,7 +75,7 @@ fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) 
     fill(buffer)
 }
 
-/// Unpacks a whole xz, zstd or gzip file, as MiniDebugInfo and kernel modules come.
+/// Unpacks a whole xz, zstd or gzip file.
 pub(crate) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
     const XZ_MEMORY_KB: u32 = 256 << 10;
     let limit = size_limit(packed.len());

@@ -10,13 +10,15 @@ mod map;
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::file::{open_regular, under};
+use crate::file::{open_regular, read_at_most, under};
 use crate::{Arch, BuildId, CacheFile, Locator, Missing, Reason};
 use index::Index;
+
+/// The jitdump of a server that has run for days reaches a few gigabytes.
+const LARGEST_FILE: u64 = 16 << 30;
 
 /// The functions of one process. Addresses are the process's own.
 pub struct JitCode {
@@ -95,13 +97,11 @@ impl Locator {
 
     /// Reads the first file that exists. Anybody can put one in `/tmp`, so it must be the user's or root's.
     fn read_trusted(&self, paths: impl Iterator<Item = PathBuf>, absent: Reason) -> Result<Vec<u8>, Reason> {
-        let mut file = open_regular(&paths.into_iter().find(|path| path.exists()).ok_or(absent)?)?;
+        let file = open_regular(&paths.into_iter().find(|path| path.exists()).ok_or(absent)?)?;
         if !self.settings.force && !is_trusted(&file)? {
             return Err(Reason::OtherOwner);
         }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(bytes)
+        Ok(read_at_most(&file, LARGEST_FILE)?)
     }
 }
 

@@ -12,7 +12,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::elf::MODULE_BASE;
 use crate::file::{Bytes, open_regular, under};
-use crate::inflate::unpack;
 use crate::locate::first_of_build;
 use crate::{BuildId, CacheFile, ElfFile, Image, Locator, Missing, Reason};
 use kallsyms::Kallsyms;
@@ -235,5 +234,5 @@ fn is_at_recorded_address(list: &Kallsyms, wanted: &WantedKernel<'_>) -> bool {
 
 /// Distributions compress their modules.
 fn open_packed(path: &Path) -> Option<ElfFile> {
-    ElfFile::from_bytes(unpack(&Bytes::map(&open_regular(path).ok()?).ok()?)?).ok()
+    ElfFile::from_packed(&Bytes::map(&open_regular(path).ok()?).ok()?)
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
@@ -55,15 +55,7 @@ impl SourceText {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let file = perfx_binary::open_regular(path)?;
-    // Files in /proc claim to be empty, and reading some of them never ends.
-    let size = file.metadata()?.len();
-    if size > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MB", LARGEST_FILE >> 20)));
-    }
-    let mut bytes = Vec::with_capacity(size as usize);
-    file.take(size).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    perfx_binary::read_at_most(&perfx_binary::open_regular(path)?, LARGEST_FILE)
 }
 
 fn modified(path: &Path) -> Option<SystemTime> {

@@ -24,7 +24,7 @@ mod task;
 mod theme;
 
 pub use browser::{Browser, Choose, Input, Start};
-pub use console::{Console, Remote};
+pub use console::{Console, Remote, give_back};
 pub use ratatui::buffer::{Buffer, Cell};
 pub use ratatui::layout::Rect;
 pub use source::{CodeSettings, Document, Feed, Pulse, Recorded, Shelf, Source};

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use perfx_data::{Header, SampleType};
 use perfx_profile::query::Filter;
 use perfx_profile::{Selection, Wall};
@@ -29,8 +29,7 @@ impl FromValue for NameList {
                 names.push(name.to_owned());
                 continue;
             };
-            let lines = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
-            names.extend(String::from_utf8_lossy(&lines).trim_start_matches('\u{feff}').lines().map(String::from));
+            names.extend(String::from_utf8_lossy(&crate::cli::read_text(path.as_ref())?).lines().map(String::from));
         }
         names = names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).map(String::from).collect();
         if names.is_empty() {

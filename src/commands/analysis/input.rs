@@ -109,9 +109,8 @@ impl Input {
         let unreadable = || format!("cannot read {}", name.display());
         let (mut file, mut bytes) = (path.map_or_else(stdin, File::open).with_context(unreadable)?, Vec::new());
         (&file).take(8).read_to_end(&mut bytes).with_context(unreadable)?;
-        match bytes[..] {
+        match crate::cli::plain_text(&bytes, &name)? {
             [] => bail!("{} is empty", name.display()),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => bail!("{} is UTF-16; save it as UTF-8", name.display()),
             _ if !perfx_data::is_recording(&bytes) && !bytes.contains(&0) => {
                 file.read_to_end(&mut bytes).with_context(unreadable)?;
                 Ok(Opened::Text { text: String::from_utf8_lossy(&bytes).into_owned(), name })

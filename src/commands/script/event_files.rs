@@ -1,10 +1,10 @@
 //! The files of `script --per-event-dump`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
+use perfx_binary::Draft;
 use perfx_data::EventId;
 use perfx_view::text::escape;
 
@@ -13,18 +13,24 @@ use crate::commands::analysis::Recording;
 /// A file is made at its first sample, since a recording may have more events than a process can have open files.
 struct EventFile {
     path: PathBuf,
-    writer: Option<BufWriter<File>>,
+    writer: Option<BufWriter<Draft>>,
     samples: u64,
     bytes: usize,
 }
 
 impl EventFile {
-    fn with_writer(&mut self, task: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
-        let result = match &mut self.writer {
-            Some(writer) => task(writer),
-            None => File::create(&self.path).and_then(|file| task(self.writer.insert(BufWriter::new(file)))),
-        };
-        result.map_err(|cause| io::Error::other(format!("{}: {cause}", self.path.display())))
+    fn writer(&mut self) -> io::Result<&mut BufWriter<Draft>> {
+        let writer = self.writer.take().map_or_else(|| Draft::shared(&self.path).map(BufWriter::new), Ok)?;
+        Ok(self.writer.insert(writer))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.writer()?;
+        self.writer.take().map_or(Ok(()), |writer| writer.into_inner()?.replace(&self.path))
+    }
+
+    fn blame(&self, cause: io::Error) -> io::Error {
+        io::Error::other(format!("{}: {cause}", self.path.display()))
     }
 }
 
@@ -58,13 +64,13 @@ impl EventFiles {
     pub fn write(&mut self, event: EventId, text: &[u8]) -> io::Result<()> {
         let file = &mut self.files[self.indexes[event.index()]];
         (file.samples, file.bytes) = (file.samples + 1, file.bytes + text.len());
-        file.with_writer(|writer| writer.write_all(text))
+        file.writer().and_then(|writer| writer.write_all(text)).map_err(|cause| file.blame(cause))
     }
 
     /// Completes every file, and returns a line about each.
     pub fn finish(self) -> io::Result<String> {
         let finish = |mut file: EventFile| {
-            file.with_writer(BufWriter::flush)?;
+            file.finish().map_err(|cause| file.blame(cause))?;
             let megabytes = file.bytes as f64 / f64::from(1 << 20);
             Ok(format!("[ perf script: Wrote {megabytes:.3} MB {} ({} samples) ]\n", file.path.display(), file.samples))
         };

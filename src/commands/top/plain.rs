@@ -63,6 +63,7 @@ impl Keyboard {
         direct.special_codes[SpecialCodeIndex::VMIN] = 1;
         // The recorder does not catch the signal of Ctrl-\, which would leave the terminal like this.
         direct.special_codes[SpecialCodeIndex::VQUIT] = 0;
+        crate::cli::restore_on_lost_pages(usual.clone());
         tcsetattr(stdin(), OptionalActions::Now, &direct).ok()?;
         let keys = || std::io::Read::bytes(stdin().lock()).map_while(Result::ok);
         std::thread::spawn(move || keys().try_for_each(|key| news.send(News::Typed(key))).is_ok());

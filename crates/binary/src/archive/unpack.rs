@@ -13,7 +13,7 @@ use bzip2::bufread::MultiBzDecoder;
 use tar::EntryType;
 
 use super::INNER;
-use crate::{BuildId, BuildIdCache, CacheFile, ElfFile};
+use crate::{BuildId, BuildIdCache, CacheFile, Draft, ElfFile};
 
 /// An archive may unpack to this many bytes, plus [`LARGEST_RATIO`] times its own size. Programs shrink to a
 /// quarter, and recordings of copied stacks, which are mostly zeros, to a few hundredths.
@@ -43,9 +43,9 @@ pub fn unpack(archive: &File, cache: &BuildIdCache, folder: &Path) -> io::Result
     let mut stage = Stage { contents, size: 0, room, entries: 0, files: Vec::new(), skipped: Vec::new() };
     stage.take_in(&mut { archive }, folder, true)?;
     let contents = stage.contents.into_inner()?;
-    let copy = |range: &Range<u64>, file: &mut File| {
+    let copy = |range: &Range<u64>, mut file: &File| {
         (&contents).seek(SeekFrom::Start(range.start))?;
-        io::copy(&mut (&contents).take(range.end - range.start), file).map(drop)
+        io::copy(&mut (&contents).take(range.end - range.start), &mut file).map(drop)
     };
     let mut unpacked = Unpacked { skipped: stage.skipped, ..Unpacked::default() };
     for (place, range) in stage.files {
@@ -55,10 +55,9 @@ pub fn unpack(archive: &File, cache: &BuildIdCache, folder: &Path) -> io::Result
                 unpacked.files += 1;
             }
             Place::Recording(path) => {
-                let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-                copy(&range, draft.as_file_mut())?;
-                draft.persist_noclobber(&path)?;
-                unpacked.recordings.push(path);
+                let draft = Draft::private(&path)?;
+                copy(&range, draft.file())?;
+                unpacked.recordings.push(draft.take_free_name([path])?);
             }
         }
     }

@@ -10,22 +10,60 @@ use gimli::{DwoId, SectionId};
 use super::type_units::TypeUnits;
 use super::unit::{Dwarf, Home};
 use super::units::{load, section};
-use super::{Reader, Unit};
-use crate::ElfFile;
+use super::{DebugInfo, Reader, Unit};
 use crate::file::path_of;
+use crate::{BuildId, CacheFile, ElfFile, Locator};
 
 /// Where an image's split files may be.
 pub(super) struct SplitFiles {
     /// The program and its debug file.
     neighbours: Vec<PathBuf>,
+    build_id: Option<BuildId>,
+    locator: Option<Locator>,
     packages: OnceLock<Vec<ElfFile>>,
 }
 
+/// The id under which a cache keeps a unit's own file.
+fn cache_id(id: DwoId) -> Option<BuildId> {
+    BuildId::new(&id.0.to_be_bytes())
+}
+
+impl DebugInfo {
+    /// The files of split DWARF that it has on this machine, each with its place in a cache.
+    pub(crate) fn split_files(&self) -> Vec<(BuildId, CacheFile, PathBuf)> {
+        // Every skeleton leaves its addresses here.
+        if self.file.find_section(".debug_addr").is_none() {
+            return Vec::new();
+        }
+        let (units, mut files) = (self.units(), Vec::new());
+        let place = |id: Option<BuildId>, kind, file: &ElfFile| Some((id?, kind, file.path()?.to_owned()));
+        let mut packaged = None;
+        for (id, own) in units.split_units() {
+            match own {
+                Some(file) => files.extend(place(cache_id(id), CacheFile::Debug, file)),
+                None => {
+                    let has_it = |file: &&ElfFile| package(file).is_some_and(|all| all.cu_index.find(id.0).is_some());
+                    packaged = packaged.or_else(|| self.split.packages().iter().find(has_it));
+                }
+            }
+        }
+        files.extend(packaged.and_then(|file| place(self.split.build_id.clone(), CacheFile::Package, file)));
+        files
+    }
+}
+
 impl SplitFiles {
-    pub(super) fn new<'p>(neighbours: impl Iterator<Item = &'p Path>) -> Self {
-        let mut neighbours: Vec<PathBuf> = neighbours.map(Path::to_owned).collect();
+    /// `recorded` is the program's path on the recording machine, with the way to find that machine's files.
+    pub(super) fn new(debug: &ElfFile, recorded: Option<(&Path, &Locator)>) -> Self {
+        let program = recorded.map(|(path, locator)| locator.on_recording_machine(path));
+        let mut neighbours = Vec::from_iter(program.into_iter().chain(debug.path().map(Path::to_owned)));
         neighbours.dedup();
-        Self { neighbours, packages: OnceLock::new() }
+        let locator = recorded.map(|(_, locator)| locator.clone());
+        Self { neighbours, build_id: debug.build_id().cloned(), locator, packages: OnceLock::new() }
+    }
+
+    fn cached(&self, id: Option<&BuildId>, kind: CacheFile) -> impl Iterator<Item = PathBuf> {
+        self.locator.as_ref().zip(id).into_iter().flat_map(move |(locator, id)| locator.cached(id, kind))
     }
 
     /// The units that a skeleton stands for: its own, and any that link-time optimisation put beside it. `kept`
@@ -57,18 +95,22 @@ impl SplitFiles {
     }
 
     fn packages(&self) -> &[ElfFile] {
-        let open = |path: &PathBuf| ElfFile::open(&path.with_added_extension("dwp")).ok();
-        self.packages.get_or_init(|| self.neighbours.iter().filter_map(open).collect())
+        let beside = self.neighbours.iter().map(|path| path.with_added_extension("dwp"));
+        let paths = beside.chain(self.cached(self.build_id.as_ref(), CacheFile::Package));
+        self.packages.get_or_init(|| paths.filter_map(|path| ElfFile::open(&path).ok()).collect())
     }
 
-    /// Where the compiler wrote the file, then where it would be if it was moved with the program.
+    /// Where the compiler wrote the file, then where it would be if it was moved with the program, then in the cache.
     fn candidates(&self, skeleton: &Unit<'_>) -> Vec<PathBuf> {
         let Some(name) = skeleton.split_name.map(|name| path_of(name.slice())) else { return Vec::new() };
         let written = path_of(skeleton.raw.comp_dir.map_or(&[], |directory| directory.slice())).join(&name);
         let moved = self.neighbours.iter().flat_map(|neighbour| {
             [Some(name.as_os_str()), name.file_name()].into_iter().flatten().map(|name| neighbour.with_file_name(name))
         });
-        std::iter::once(written).chain(moved).collect()
+        let rooted = self.locator.as_ref().map(|locator| locator.on_recording_machine(&written));
+        let id = skeleton.raw.dwo_id.and_then(cache_id);
+        let places = rooted.filter(|rooted| *rooted != written).into_iter().chain([written]);
+        places.chain(moved).chain(self.cached(id.as_ref(), CacheFile::Debug)).collect()
     }
 }
 

@@ -136,6 +136,13 @@ impl<'a> Units<'a> {
         Some(skeleton.split_types.get_or_init(|| self.info.split.type_units(skeleton, Home::Split(index), file)))
     }
 
+    /// The id of each split unit, and its own file if it has one here.
+    pub(super) fn split_units(&self) -> impl Iterator<Item = (gimli::DwoId, Option<&ElfFile>)> {
+        self.kept.iter().enumerate().filter_map(|(index, kept)| {
+            Some((self.full(index)?.raw.dwo_id?, kept.split_file.get().and_then(Option::as_deref)))
+        })
+    }
+
     /// How many units there are, in the main and the supplementary file together.
     pub fn count(&self) -> usize {
         self.main.offsets.len() + self.supplementary.as_ref().map_or(0, |file| file.offsets.len())

@@ -4,8 +4,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use tempfile::NamedTempFile;
-
 use super::{Code, Disassembler, Flow, Listing, Reference};
 use crate::{Arch, ElfAddress};
 
@@ -34,7 +32,7 @@ fn run(program: &Path, settings: &Disassembler, code: &Code) -> io::Result<Strin
     if matches!(code.arch, Arch::X86_64 | Arch::X86) || !settings.has_plain_style() {
         command.args(settings.style.iter().flat_map(|style| ["-M", style]));
     }
-    let _copy = name_input(&mut command, code)?;
+    name_input(&mut command, code)?;
     let output = command.output()?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
@@ -43,8 +41,8 @@ fn run(program: &Path, settings: &Disassembler, code: &Code) -> io::Result<Strin
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Points objdump at the code: in its file if that holds it as it ran, or else in the copy that is returned.
-fn name_input(command: &mut Command, code: &Code) -> io::Result<Option<NamedTempFile>> {
+/// Points objdump at the code: in its file if that holds it as it ran, or else in a nameless copy.
+fn name_input(command: &mut Command, code: &Code) -> io::Result<()> {
     let holder = code.file.filter(|file| file.bytes_at(code.start, code.bytes.len() as u64) == Some(code.bytes));
     if let Some(path) = holder.and_then(|file| file.path()) {
         command.arg("-d").arg(format!("--start-address={:#x}", code.start.0));
@@ -52,7 +50,7 @@ fn name_input(command: &mut Command, code: &Code) -> io::Result<Option<NamedTemp
         command
             .arg(format!("--stop-address={:#x}", code.address_of(code.bytes.len()).0))
             .arg(std::path::absolute(path)?);
-        return Ok(None);
+        return Ok(());
     }
     let machine = match code.arch {
         Arch::X86_64 => "i386:x86-64",
@@ -62,10 +60,11 @@ fn name_input(command: &mut Command, code: &Code) -> io::Result<Option<NamedTemp
         Arch::RiscV => "riscv",
         Arch::Other(_) => return Err(io::Error::other("code of this architecture must be in a file")),
     };
-    let mut copy = NamedTempFile::new()?;
+    let mut copy = tempfile::tempfile()?;
     copy.write_all(code.bytes)?;
-    command.args(["-D", "-b", "binary", "-m", machine, &format!("--adjust-vma={:#x}", code.start.0)]).arg(copy.path());
-    Ok(Some(copy))
+    command.args(["-D", "-b", "binary", "-m", machine, &format!("--adjust-vma={:#x}", code.start.0)]);
+    command.arg("/dev/stdin").stdin(copy);
+    Ok(())
 }
 
 /// Takes the lines of the form `ADDRESS: TEXT`. Each instruction reaches to the next.

@@ -11,7 +11,7 @@ use object::elf;
 
 use super::dump::Line;
 use super::{JitCode, JitFunction};
-use crate::file::write_whole;
+use crate::draft::write_whole;
 use crate::{BuildId, FileOffset};
 
 const FILE_HEADER_SIZE: u16 = 64;

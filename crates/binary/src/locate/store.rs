@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Locator, Wanted};
+use crate::dwarf::DebugInfo;
 use crate::file::{leading_hex, open_regular};
 use crate::kernel::KERNEL;
 use crate::vdso::VDSO;
@@ -39,7 +41,7 @@ struct Stored {
     id: BuildId,
     origin: PathBuf,
     kind: CacheFile,
-    file: ElfFile,
+    file: Arc<ElfFile>,
 }
 
 fn kind_of(file: &ElfFile) -> CacheFile {
@@ -55,7 +57,7 @@ pub struct Part {
 }
 
 enum Content {
-    Elf(Box<ElfFile>),
+    Elf(Arc<ElfFile>),
     Other(Vec<u8>),
 }
 
@@ -76,7 +78,7 @@ impl Part {
 
 impl From<Stored> for Part {
     fn from(Stored { id, origin, kind, file }: Stored) -> Self {
-        Self { id, origin, kind, content: Content::Elf(file.into()) }
+        Self { id, origin, kind, content: Content::Elf(file) }
     }
 }
 
@@ -90,19 +92,22 @@ impl Locator {
     /// Copies a file, the vdso or a deleted program into the cache. It never uses the network.
     ///
     /// A debug file beside the program goes with it, since a rebuild replaces both. Those in the system's debug
-    /// folders, which are large and outlive rebuilds, are left to [`Locator::store_debug_files`].
+    /// folders, which are large and outlive rebuilds, and split DWARF, which takes long to list, are left to
+    /// [`Locator::store_debug_files`].
     pub fn store(&self, wanted: &Wanted<'_>) -> Result<BuildId, StoreError> {
-        self.store_with(wanted, |debug| !self.debug_folders().any(|folder| debug.starts_with(folder)))
+        let (program, debug_files) =
+            self.local_files(wanted, |debug| !self.debug_folders().any(|folder| debug.starts_with(folder)))?;
+        self.store_all(program, debug_files)
     }
 
     /// As [`Locator::store`], with every debug file that this machine has for it.
     pub fn store_debug_files(&self, wanted: &Wanted<'_>) -> Result<BuildId, StoreError> {
-        self.store_with(wanted, |_| true)
+        let (program, debug_files) = self.all_local_files(wanted)?;
+        self.store_all(program, debug_files)
     }
 
-    fn store_with(&self, wanted: &Wanted<'_>, keeps: impl Fn(&Path) -> bool) -> Result<BuildId, StoreError> {
+    fn store_all(&self, program: Stored, debug_files: Vec<Stored>) -> Result<BuildId, StoreError> {
         let cache = self.settings.build_id_cache.as_ref().ok_or(StoreError::NoCache)?;
-        let (program, debug_files) = self.local_files(wanted, keeps)?;
         for Stored { id, origin, kind, file } in [&program].into_iter().chain(&debug_files) {
             add(cache, id, origin, *kind, |copy| copy_elf(file, copy))?;
         }
@@ -125,15 +130,27 @@ impl Locator {
         let is_kept = |file: &ElfFile| file.path().is_some_and(&keeps);
         let debug = self.local_debug_file(&program, &origin).filter(is_kept);
         let shared = self.local_supplementary_file(debug.as_ref().unwrap_or(&program), &origin).filter(is_kept);
-        let stored = |id, origin, file| Stored { id, origin, kind: CacheFile::Debug, file };
+        let stored = |id, origin, file| Stored { id, origin, kind: CacheFile::Debug, file: Arc::new(file) };
         let debug = debug.map(|file| stored(id.clone(), origin.clone(), file));
         let shared = shared.and_then(|file| Some(stored(file.build_id()?.clone(), file.path()?.into(), file)));
-        Ok((Stored { id, origin, kind, file: program }, debug.into_iter().chain(shared).collect()))
+        Ok((Stored { id, origin, kind, file: program.into() }, debug.into_iter().chain(shared).collect()))
+    }
+
+    /// A program and all its debug files. To find those of split DWARF, every unit must be read.
+    fn all_local_files(&self, wanted: &Wanted<'_>) -> Result<(Stored, Vec<Stored>), StoreError> {
+        let (program, mut debug_files) = self.local_files(wanted, |_| true)?;
+        let holder = debug_files.iter().find(|debug| debug.id == program.id).unwrap_or(&program);
+        let split = DebugInfo::new(holder.file.clone(), None, Some((&program.origin, self))).split_files();
+        debug_files.extend(split.into_iter().filter_map(|(id, kind, path)| {
+            let file = ElfFile::open(&path).ok()?.into();
+            Some(Stored { id, origin: std::path::absolute(path).ok()?, kind, file })
+        }));
+        Ok((program, debug_files))
     }
 
     /// What another machine needs of a program, a module or the vdso: the file itself first, then its debug files.
     pub fn parts(&self, wanted: &Wanted<'_>) -> Result<Vec<Part>, StoreError> {
-        let (program, debug_files) = self.local_files(wanted, |_| true)?;
+        let (program, debug_files) = self.all_local_files(wanted)?;
         Ok([program].into_iter().chain(debug_files).map(Part::from).collect())
     }
 
@@ -144,7 +161,8 @@ impl Locator {
             if is_running { self.store_kallsyms().map(drop) } else { Err(Reason::OtherKernel.at(KERNEL).into()) };
         let list = self.cached(id, CacheFile::Kallsyms).find_map(|path| std::fs::read(path).ok());
         let list = list.map(|list| Part::of_bytes(id.clone(), KERNEL.into(), CacheFile::Kallsyms, list));
-        let as_part = |file| Stored { id: id.clone(), origin: KERNEL.into(), kind: kind_of(&file), file }.into();
+        let as_part =
+            |file| Stored { id: id.clone(), origin: KERNEL.into(), kind: kind_of(&file), file: Arc::new(file) }.into();
         let parts = Vec::from_iter(list.into_iter().chain(self.local_vmlinux(id, release).map(as_part)));
         if parts.is_empty() { stored.map(|()| parts) } else { Ok(parts) }
     }

@@ -6,7 +6,7 @@ use object::elf;
 
 use super::{Binding, Entry, Kind, Reach, Strings, Table, name_in};
 use crate::elf::RawSymbol;
-use crate::inflate::unpack;
+use crate::go::{GoFunction, GoTable};
 use crate::{Arch, ElfFile};
 
 /// Which symbols a table is to hold.
@@ -16,11 +16,12 @@ pub(crate) enum Contents {
     Data,
 }
 
-/// Reads a file's full symbol table; without one, its dynamic symbols and the MiniDebugInfo that completes them.
+/// Reads a file's full symbol table; without one, its dynamic symbols and what completes them: MiniDebugInfo, or
+/// Go's own table.
 pub(crate) fn read_symbols(file: &Arc<ElfFile>, contents: Contents) -> Table {
     let mut sources = vec![(Arc::clone(file), if file.has_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM })];
     if !file.has_symbols() {
-        let mini = file.section(".gnu_debugdata").and_then(unpack).and_then(|bytes| ElfFile::from_bytes(bytes).ok());
+        let mini = file.section(".gnu_debugdata").and_then(ElfFile::from_packed);
         sources.extend(mini.map(|mini| (Arc::new(mini), elf::SHT_SYMTAB)));
     }
     let (mut entries, mut strings) = (Vec::new(), Vec::new());
@@ -39,6 +40,13 @@ pub(crate) fn read_symbols(file: &Arc<ElfFile>, contents: Contents) -> Table {
             entries.push(Entry { strings: strings.len() as u8, ..entry });
         }
         strings.push(Strings::Elf(Arc::clone(&file), section.link));
+    }
+    if let Some(go) = GoTable::of(file).filter(|_| contents == Contents::Code && !file.has_symbols()) {
+        entries.extend(go.functions().map(|GoFunction { start, size, name, .. }| Entry {
+            strings: strings.len() as u8,
+            ..Entry::new(start, Reach::Exactly(size), name, Kind::Plain, Binding::Global)
+        }));
+        strings.push(Strings::Elf(Arc::clone(file), go.section));
     }
     Table::new(entries, strings)
 }

@@ -182,3 +182,30 @@ fn damaged_files_cause_no_panic() {
         }
     });
 }
+
+#[test]
+fn a_stripped_go_program_names_its_functions() {
+    need_programs!("go");
+    let scratch = Scratch::default();
+    scratch.write("main.go", "package main\nfunc main() { println(1) }\n");
+    for mode in ["exe", "pie"] {
+        scratch.sh(&format!("go build -buildmode={mode} -o prog main.go; strip prog -o stripped"));
+        let image = open(&scratch.path("stripped"));
+        for name in ["main.main", "runtime.mallocgc"] {
+            assert_eq!(name_at(&image, nm(&scratch, "prog", name) + 5).as_deref(), Some(name), "{mode}");
+        }
+    }
+}
+
+#[test]
+fn mini_debug_info_that_unpacks_too_far_is_passed_over() {
+    need_programs!("gcc", "xz");
+    let scratch = project();
+    build(&scratch);
+    for (size, is_read) in [("1M", true), ("65M", false)] {
+        scratch.sh(&format!(
+            "cp prog mini; truncate -s {size} mini; xz -0f mini; objcopy -S --add-section .gnu_debugdata=mini.xz prog small"
+        ));
+        assert_eq!(has(&open(&scratch.path("small")), "heavy"), is_read);
+    }
+}

@@ -17,6 +17,13 @@ const WINDOW_SIZE: usize = 4 << 20;
 /// The largest record with its trailing data. Hardware traces come in pieces of a few megabytes.
 const LARGEST_RECORD: usize = 1 << 30;
 
+/// Compressed records may inflate to this many bytes, plus [`LARGEST_RATIO`] times their own size. Copies of a deep
+/// stack that never changes reach 2,500, and zstd itself over 30,000.
+const INFLATED_ALLOWANCE: u64 = 256 << 20;
+const LARGEST_RATIO: u64 = 10_000;
+
+const BOMB: Malformed =
+    Malformed("its zstd data inflates to over 256 MB plus 10,000 times its size, which is the limit");
 const BAD_SIZE: Malformed = Malformed("a record states a size of less than 8 bytes");
 
 /// A whole file in memory.
@@ -235,23 +242,29 @@ impl Buffer {
 /// A recorder compresses everything as one zstd stream that never ends, and cuts it without regard to records.
 struct Inflater {
     decoder: Decoder<'static>,
+    /// How many more bytes it may give.
+    room: u64,
     buffer: Buffer,
 }
 
 impl Inflater {
     fn new(origin: &Origin) -> Result<Box<Self>, Error> {
         let decoder = Decoder::new().map_err(|cause| Error::Io { path: origin.path.to_path_buf(), cause })?;
-        Ok(Box::new(Self { decoder, buffer: Buffer::default() }))
+        Ok(Box::new(Self { decoder, room: INFLATED_ALLOWANCE, buffer: Buffer::default() }))
     }
 
     fn inflate(&mut self, mut payload: &[u8], framer: &mut Framer, mut origin: Origin) -> Result<(), Error> {
         loop {
+            let offered = payload.len();
             let decode = |space: &mut [u8]| {
                 let status = self.decoder.run_on_buffers(payload, space)?;
                 payload = &payload[status.bytes_read..];
                 Ok(status.bytes_written)
             };
-            self.buffer.fill(decode).map_err(|_| origin.damaged(Malformed("the zstd data cannot be inflated")))?;
+            let added = self.buffer.fill(decode);
+            let added = added.map_err(|_| origin.damaged(Malformed("the zstd data cannot be inflated")))?;
+            let room = self.room.saturating_add((offered - payload.len()) as u64 * LARGEST_RATIO);
+            self.room = room.checked_sub(added as u64).ok_or_else(|| origin.damaged(BOMB))?;
             // A decoder that leaves space has nothing more to give.
             let done = payload.is_empty() && self.buffer.filled < self.buffer.bytes.len();
             self.buffer.drain(|storage, range| frame_step(framer, storage, range, &mut origin, &mut None))?;

@@ -86,3 +86,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_zstd_bomb_is_refused() {
+    // A frame of blocks that each repeat the byte 8 for 128 kB, which reads as records of an unknown type.
+    let stream = [&b"\x28\xb5\x2f\xfd\0\x38"[..], &b"\x02\0\x10\x08".repeat(16_000), b"\0\0"].concat();
+    let mut records = Vec::new();
+    write_record(RecordType::COMPRESSED, 0, &mut records, |out| out.extend(stream));
+    let message = Whole::from_bytes(recording(&records, false, None, true).0).err().unwrap().to_string();
+    assert!(message.contains("inflates to over 256 MB plus 10,000 times its size"), "{message}");
+}

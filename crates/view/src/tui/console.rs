@@ -105,7 +105,8 @@ fn take_over() -> io::Result<Screen> {
     Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(BUFFER_SIZE, io::stdout())))
 }
 
-fn give_back() {
+/// Puts the terminal back as it was, if the interface has it. Whatever ends the process abruptly calls this first.
+pub fn give_back() {
     if IS_TAKEN.swap(false, SeqCst) {
         let _ = execute!(io::stdout(), event::DisableMouseCapture, terminal::LeaveAlternateScreen, cursor::Show);
         let _ = terminal::disable_raw_mode();

@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, Write};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
+use perfx_binary::Draft;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
@@ -144,12 +145,13 @@ impl Shell<'_> {
         write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()> + Send + 'static,
     ) {
         let work = move || -> Result<String> {
-            let mut attempts = (0..).map(name).map(|name| (File::create_new(&name), name));
-            let is_taken =
-                |file: &std::io::Result<File>| file.as_ref().is_err_and(|e| e.kind() == ErrorKind::AlreadyExists);
-            let (file, name) = attempts.find(|(file, _)| !is_taken(file)).context("no name is free")?;
-            let written = file.map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
-            written.with_context(|| format!("cannot write {name}")).map(|()| format!("Wrote {name}"))
+            let first = name(0);
+            let written = Draft::shared(first.as_ref()).and_then(|draft| {
+                let mut out = BufWriter::new(draft.file().try_clone()?);
+                write(&mut out).and_then(|()| out.flush())?;
+                draft.take_free_name((0..).map(name))
+            });
+            written.map(|name| format!("Wrote {name}")).with_context(|| format!("cannot write {first}"))
         };
         let mut chore = Task::default();
         chore.start(self, work);
