@@ -18,6 +18,7 @@ mod record_files;
 mod report;
 mod report_views;
 mod run;
+mod scale;
 mod script;
 mod script_fields;
 mod sharing;

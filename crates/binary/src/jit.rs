@@ -148,8 +148,12 @@ impl JitCode {
 
     /// The function that was at an address at a time. `u64::MAX` asks for the last one there.
     pub fn function_at(&self, address: u64, time: u64) -> Option<JitFunction<'_>> {
-        let known = self.loads.partition_point(|load| load.time <= time);
-        self.function(self.index.last_covering(&self.loads[..known], address)?)
+        self.function(self.index_at(address, time)?)
+    }
+
+    /// That function's index, which is quicker to find.
+    pub fn index_at(&self, address: u64, time: u64) -> Option<usize> {
+        self.index.last_covering(&self.loads, address, time)
     }
 
     /// The function with an index.

@@ -20,7 +20,7 @@ use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
-use crate::profile::{Row, Rows};
+use crate::profile::{AllRows, Row, Rows};
 use crate::spots::{self, Noted, Spots};
 use crate::stack::RawFrame;
 use crate::timeline::{Mapping, View};
@@ -405,7 +405,7 @@ impl Folding {
     }
 
     /// Takes out what has been counted: the rows, and [`Profile::branch_samples`].
-    pub fn drain(&mut self) -> (Rows, HashMap<EventId, u64>) {
+    pub fn drain(&mut self) -> (AllRows, HashMap<EventId, u64>) {
         let workers = std::mem::take(&mut self.workers).into_inner();
         let mut branch_samples = HashMap::default();
         for (&event, count) in workers.iter().flat_map(|(_, tally, _)| &tally.branch_samples) {
@@ -415,7 +415,7 @@ impl Folding {
             leaves.settle(&mut tally.rows);
             tally.rows
         };
-        (workers.into_par_iter().map(rows_of).reduce(Rows::default, Rows::merge), branch_samples)
+        (AllRows::new(workers.into_par_iter().map(rows_of).collect()), branch_samples)
     }
 }
 

@@ -21,6 +21,7 @@ mod files;
 mod focus;
 mod fold;
 mod gaps;
+mod generated;
 mod hits;
 pub mod inject;
 mod intern;
@@ -44,6 +45,7 @@ mod tasks;
 mod thread_counts;
 mod timeline;
 mod trace_texts;
+mod union;
 mod unwinder;
 mod wall;
 

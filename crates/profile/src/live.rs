@@ -13,7 +13,7 @@ use perfx_data::{Batch, CpuMode, Error, Reader, RecordType, Summary};
 use crate::fold::Folding;
 use crate::location::Locations;
 use crate::parallel::lock;
-use crate::profile::Rows;
+use crate::profile::{AllRows, Rows};
 use crate::trace_texts::TraceTexts;
 use crate::{Attribute, Cost, Detail, FileKind, LocationId, Names, Needs, Profile, Row, Session, Snapshot};
 
@@ -135,7 +135,7 @@ impl Live {
     }
 
     /// A runtime keeps adding to its list of functions, so that is read again when a sample is in none of them.
-    fn reread_generated_code(&mut self, fresh: &Rows) {
+    fn reread_generated_code(&mut self, fresh: &AllRows) {
         let files = &mut self.folding.timeline.files;
         let places = fresh.iter().map(|row| self.names.place(row.location).location);
         let unnamed =
@@ -184,6 +184,7 @@ impl Live {
 fn profile_of(folding: &Folding, rows: Rows) -> Arc<Profile> {
     let Folding { header, timeline, locations, needs, trace_texts, .. } = folding;
     let (summary, timeline) = (Summary::default(), timeline.copy_of_names());
+    let rows = AllRows::new(vec![rows]);
     let mut profile = Profile::new(header.clone(), summary, timeline, locations.since(0), needs.clone(), rows);
     profile.trace_texts = lock(&trace_texts.all).clone();
     profile.into()

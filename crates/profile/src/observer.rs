@@ -9,6 +9,7 @@ use perfx_data::sample::{Registers as SampledRegisters, context};
 use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
 use crate::focus::{Focus, OnlyFunction};
+use crate::generated::{Found, GeneratedCode};
 use crate::location::{LocationIds, Locations};
 use crate::stack::{self, RawFrame};
 use crate::timeline::{Mapping, View};
@@ -53,6 +54,7 @@ pub(crate) struct Memory {
     locations: LocationIds,
     mappings: MappingCache,
     focus: Focus,
+    generated: GeneratedCode,
     rules: RuleCache,
     unwound: Vec<unwind::Frame>,
 }
@@ -203,7 +205,7 @@ impl Observer<'_> {
         let inside = address.wrapping_sub((role == Role::Caller).into());
         let (file, offset, jit_function) = match self.memory.mappings.find(view, mode, inside) {
             Some(mapping) if self.timeline.files.is_jit_map(mapping.file) => {
-                generated_code(self.timeline, view, moment, mapping, inside)
+                self.memory.generated.find(self.timeline, view, moment, mapping.file, inside)
             }
             Some(mapping) => (mapping.file, mapping.file_offset(inside), None),
             None => unmapped(view, frame, inside),
@@ -312,25 +314,12 @@ fn arch_of_registers(mask: u64) -> Option<Arch> {
     if mask >> 32 == 1 { Some(Arch::Arm64) } else { (mask & !X86_64_GENERAL == 0).then_some(Arch::X86_64) }
 }
 
-type Found = (FileId, FileOffset, Option<u32>);
-
 #[cold]
 fn unmapped(view: &View, frame: RawFrame, address: u64) -> Found {
     match view.process.before_exec.find(address).filter(|_| frame.entered_kernel) {
         Some(mapping) => (mapping.file, mapping.file_offset(address), None),
         None => (FileId::UNKNOWN, FileOffset(address), None),
     }
-}
-
-/// Code in memory without a file: a runtime's, if it has said so, or else the main program's, if that was there.
-fn generated_code(timeline: &Timeline, view: &View, moment: Moment, mapping: &Mapping, address: u64) -> Found {
-    let compiled = view.process.jit_sources.iter().find_map(|source| {
-        let time = moment.min(source.until).0.saturating_add_signed(source.clock_offset);
-        let function = timeline.files[source.file].jit_code()?.function_at(address, time)?;
-        Some((source.file, FileOffset(address), Some(function.index as u32)))
-    });
-    let moved = || view.process.program.find(address).map(|text| (text.file, text.file_offset(address), None));
-    compiled.or_else(moved).unwrap_or((mapping.file, FileOffset(address), None))
 }
 
 /// The unwinder's view of a process.

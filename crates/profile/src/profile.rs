@@ -1,7 +1,7 @@
 //! A folded recording: each distinct sample once, with how often it came.
 
 use std::ops::AddAssign;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use perfx_data::branch::BranchFlags;
@@ -9,6 +9,7 @@ use perfx_data::wire::{ByteOrder, Cursor, Words};
 use perfx_data::{EventId, Header, Summary};
 
 use crate::intern::Interner;
+use crate::union::unite;
 use crate::{
     Attribute, CommId, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadCounts, ThreadNames,
     Timeline, Unit,
@@ -76,6 +77,7 @@ impl Rows {
         self.costs[id as usize] += cost;
     }
 
+    #[inline]
     fn get(&self, id: usize) -> Row<'_> {
         let (&[event, pid, tid, birth, comm, location, attributes], rest) =
             self.keys.get(id as u32).split_first_chunk().expect("what `intern` wrote");
@@ -101,16 +103,47 @@ impl Rows {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.costs.len()).map(|id| self.get(id))
     }
+}
 
-    pub fn merge(self, other: Self) -> Self {
-        let (mut larger, smaller) = if self.costs.len() >= other.costs.len() { (self, other) } else { (other, self) };
-        for (key, &cost) in smaller.keys.iter().zip(&smaller.costs) {
-            let id = larger.keys.intern(key);
-            larger.costs.resize(larger.keys.len(), Cost::default());
-            larger.add(id, cost);
+/// The rows that some workers have counted, each once.
+pub(crate) struct AllRows {
+    /// The first of those that have a row holds its whole cost.
+    parts: Vec<Rows>,
+    /// The part and the number of each.
+    places: Vec<(u32, u32)>,
+}
+
+impl AllRows {
+    pub fn new(mut parts: Vec<Rows>) -> Self {
+        let sizes = Vec::from_iter(parts.iter().map(|rows| rows.costs.len()));
+        let mut places = Vec::<(u32, u32)>::new();
+        for (part, numbers) in (0..).zip(unite(&sizes, |part, id| parts[part].keys.get(id))) {
+            for (id, number) in (0..).zip(numbers) {
+                let cost = parts[part as usize].costs[id as usize];
+                match places.get(number as usize) {
+                    Some(&(first, its)) => parts[first as usize].add(its, cost),
+                    None => places.push((part, id)),
+                }
+            }
         }
-        larger
+        Self { parts, places }
     }
+
+    #[inline]
+    fn get(&self, (part, id): (u32, u32)) -> Row<'_> {
+        self.parts[part as usize].get(id as usize)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        self.places.iter().map(|&place| self.get(place))
+    }
+}
+
+/// One of some equal parts of a list.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
+    pub index: usize,
+    pub count: usize,
 }
 
 /// A folded recording.
@@ -133,7 +166,9 @@ pub struct Profile {
     pub branch_samples: HashMap<EventId, u64>,
     pub(crate) trace_texts: Interner<u64>,
     locations: Vec<Location>,
-    rows: Rows,
+    rows: AllRows,
+    /// The places of the rows, by event.
+    rows_by_event: OnceLock<Vec<Vec<(u32, u32)>>>,
 }
 
 impl Profile {
@@ -143,7 +178,7 @@ impl Profile {
         timeline: Timeline,
         locations: Vec<Location>,
         needs: Needs,
-        rows: Rows,
+        rows: AllRows,
     ) -> Self {
         let Timeline { files, thread_names, cgroups, .. } = timeline;
         let (thread_counts, branch_samples, trace_texts) = Default::default();
@@ -159,12 +194,39 @@ impl Profile {
             trace_texts,
             locations,
             rows,
+            rows_by_event: OnceLock::new(),
         }
     }
 
     /// The rows, in an order that differs from run to run.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.rows.iter()
+    }
+
+    /// The rows of one event. A recording may have hundreds of those.
+    pub fn rows_of(&self, event: EventId) -> impl ExactSizeIterator<Item = Row<'_>> {
+        self.share_of(event, Share { index: 0, count: 1 })
+    }
+
+    pub(crate) fn share_of(&self, event: EventId, share: Share) -> impl ExactSizeIterator<Item = Row<'_>> {
+        let sort_out = || {
+            let mut by_event = vec![Vec::new(); self.header.events().len()];
+            for (&place, row) in self.rows.places.iter().zip(self.rows()) {
+                by_event.get_mut(row.event.index()).into_iter().for_each(|places| places.push(place));
+            }
+            by_event
+        };
+        let places = match self.header.events() {
+            [_] if event.index() == 0 => &self.rows.places,
+            _ => self.rows_by_event.get_or_init(sort_out).get(event.index()).map_or(&[][..], Vec::as_slice),
+        };
+        let start = |index: usize| places.len() * index / share.count;
+        places[start(share.index)..start(share.index + 1)].iter().map(|&place| self.rows.get(place))
+    }
+
+    /// Whether any of these events has samples.
+    pub fn has_samples_of(&self, events: &[EventId]) -> bool {
+        events.iter().any(|&event| self.rows_of(event).len() > 0)
     }
 
     /// A row's value of an attribute, if that was kept.

@@ -71,7 +71,7 @@ pub fn summary(scope: &Scope, event: EventId, screen: Screen) -> Vec<u8> {
     out.text("   Self   Total  ").left("Function", name_width).text("  File\n");
 
     for (&entry, tree) in
-        entries.iter().zip(histogram.call_trees(&entries, Threshold::PercentOfSiblings(LEAST_CALLER_PERCENT)))
+        entries.iter().zip(histogram.call_trees(&entries, Threshold::PercentOfSiblings(LEAST_CALLER_PERCENT)).all())
     {
         let stat = &histogram.stats(entry)[0];
         let function = scope.names.function(FunctionId(histogram.cell(entry, 0).0 as u32));

@@ -40,27 +40,48 @@ impl AddAssign for Sums {
 }
 
 /// What one event's samples add up to in one row.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     /// The samples that were taken in it.
     pub own: Cost,
     /// The samples that have it anywhere on their stack, each counted once.
     pub inclusive: Cost,
+    /// Only if a column is made of these.
+    rare: Option<Box<RareStat>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct RareStat {
     /// The period of its own samples, by [`CpuMode`].
-    pub(super) by_mode: [u64; 6],
+    by_mode: [u64; 6],
     own_latency: u64,
     /// Latency and branches are inclusive; weights are of its own samples.
     sums: Sums,
 }
 
+impl AddAssign for Stat {
+    fn add_assign(&mut self, other: Self) {
+        self.own += other.own;
+        self.inclusive += other.inclusive;
+        if let Some(other) = other.rare {
+            let rare = self.rare.get_or_insert_default();
+            rare.by_mode = std::array::from_fn(|mode| rare.by_mode[mode].saturating_add(other.by_mode[mode]));
+            rare.own_latency = rare.own_latency.saturating_add(other.own_latency);
+            rare.sums += other.sums;
+        }
+    }
+}
+
 impl Stat {
     pub(super) fn add_inclusive(&mut self, sums: &Sums) {
-        self.sums += Sums { weights: [0; 3], ..*sums };
+        self.rare.get_or_insert_default().sums += Sums { weights: [0; 3], ..*sums };
     }
 
-    pub(super) fn add_own(&mut self, sums: &Sums) {
-        self.own_latency = self.own_latency.saturating_add(sums.latency);
-        self.sums += Sums { weights: sums.weights, ..Sums::default() };
+    pub(super) fn add_own(&mut self, sums: &Sums, mode: CpuMode, period: u64) {
+        let rare = self.rare.get_or_insert_default();
+        rare.by_mode[mode as usize] = rare.by_mode[mode as usize].saturating_add(period);
+        rare.own_latency = rare.own_latency.saturating_add(sums.latency);
+        rare.sums += Sums { weights: sums.weights, ..Sums::default() };
     }
 }
 
@@ -151,20 +172,22 @@ impl Measure {
     }
 
     /// What orders rows by it.
+    #[inline]
     pub fn of(self, stat: &Stat) -> u64 {
-        let Sums { latency, weights, branches } = &stat.sums;
+        let rare = |value: &dyn Fn(&RareStat) -> u64| stat.rare.as_deref().map_or(0, value);
+        let branches = |value: &dyn Fn(BranchCounts) -> u64| rare(&|rare| value(rare.sums.branches));
         let quotient = |sum: u64, count: u64| (sum as f64 * QUOTIENT_SCALE as f64 / count.max(1) as f64).round() as u64;
         match self {
             Self::Overhead | Self::Period | Self::Seconds => stat.own.period,
             Self::Children | Self::ChildrenSeconds => stat.inclusive.period,
-            Self::Mode(mode) => stat.by_mode[mode as usize],
-            Self::Latency => stat.own_latency,
-            Self::LatencyChildren => *latency,
+            Self::Mode(mode) => rare(&|rare| rare.by_mode[mode as usize]),
+            Self::Latency => rare(&|rare| rare.own_latency),
+            Self::LatencyChildren => rare(&|rare| rare.sums.latency),
             Self::Samples => stat.own.samples,
-            Self::Weight(index) => quotient(weights[usize::from(index)], stat.own.samples),
-            Self::Predicted => quotient(branches.predicted, branches.predicted + branches.mispredicted),
-            Self::Aborts => branches.aborts,
-            Self::Cycles => quotient(branches.cycles, branches.taken),
+            Self::Weight(index) => rare(&|rare| quotient(rare.sums.weights[usize::from(index)], stat.own.samples)),
+            Self::Predicted => branches(&|all| quotient(all.predicted, all.predicted + all.mispredicted)),
+            Self::Aborts => branches(&|all| all.aborts),
+            Self::Cycles => branches(&|all| quotient(all.cycles, all.taken)),
         }
     }
 
@@ -183,13 +206,14 @@ impl Measure {
         }
     }
 
-    /// Adds what a profile must keep for it, and says whether it is made of [`Sums`].
+    /// Adds what a profile must keep for it, and says whether it is one of the rarer columns.
     pub(super) fn demand(self, needs: &mut Needs) -> bool {
         match self {
             Self::Latency | Self::LatencyChildren => needs.add(Attribute::Parallelism),
             Self::Weight(index) => needs.add(WEIGHTS[usize::from(index)]),
             Self::Predicted | Self::Aborts | Self::Cycles => needs.branch_history = true,
-            Self::Overhead | Self::Children | Self::Mode(_) | Self::Samples | Self::Period => return false,
+            Self::Mode(_) => {}
+            Self::Overhead | Self::Children | Self::Samples | Self::Period => return false,
             Self::Seconds | Self::ChildrenSeconds => return false,
         }
         true

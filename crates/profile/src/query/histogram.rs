@@ -1,30 +1,19 @@
 //! The table of a report: one entry for each combination of the keys' values.
 
-use std::cmp::Ordering;
-
 use foldhash::HashMap;
 use perfx_data::EventId;
 use rayon::prelude::*;
 
+use super::counting::{Counts, Entry};
 use super::keys::Value;
-use super::paths::{NONE, Path, Paths, label_key};
-use super::tree::{CallTree, Forest, Threshold};
-use super::{BranchNote, ChainOrder, Column, Measure, Query, Reading, Scope, SortKey, Stat};
+use super::sorting::{Criterion, sort_in_turn};
+use super::tree::{CallTrees, Forest, Threshold};
+use super::{Column, Measure, Query, Reading, Scope, SortKey, Stat};
 use crate::Cost;
 
 /// One row of a [`Histogram`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EntryId(pub(super) u32);
-
-#[derive(Clone, Copy)]
-struct Entry {
-    context: u32,
-    class: u32,
-    /// The last path that counted for it, so that recursion counts once.
-    last_path: u32,
-    /// How many frames it has had below it at most. Of two rows with the same total, the caller comes first.
-    height: u32,
-}
 
 /// One key's column.
 struct Cells {
@@ -33,6 +22,39 @@ struct Cells {
     distinct: Vec<(u64, String)>,
     /// By entry, an index in `distinct`.
     ranks: Vec<u32>,
+}
+
+impl Cells {
+    /// `cells` are by entry: the value, and what its text shows it multiplied by.
+    fn new(scope: &Scope, key: &'static SortKey, cells: impl Iterator<Item = (u64, u64)>) -> Self {
+        let (mut numbers, mut found) = (HashMap::default(), Vec::new());
+        let number = |cell| {
+            *numbers.entry(cell).or_insert_with(|| {
+                found.push(cell);
+                found.len() as u32 - 1
+            })
+        };
+        let mut ranks = Vec::from_iter(cells.map(number));
+        let texts = found.par_iter().map(|&(value, times)| (key.text)(scope, value.saturating_mul(times)));
+        let mut texts: Vec<String> = texts.collect();
+        let mut sorted = Vec::from_iter((0..found.len() as u32).map(|number| (0, number)));
+        let mut order = Vec::<Criterion>::new();
+        if !key.numeric {
+            // Of two numbers that are only known as texts, the shorter is the smaller.
+            let is_number = key.align == super::Align::Right;
+            order.extend(is_number.then(|| Criterion::number(|number| texts[number as usize].len() as u64)));
+            order.push(Criterion::Text(&texts));
+        }
+        order.push(Criterion::number(|number| found[number as usize].0));
+        order.push(Criterion::number(|number| found[number as usize].1));
+        sort_in_turn(&mut sorted, &order);
+        drop(order);
+        let mut rank_of = vec![0; found.len()];
+        (0..).zip(&sorted).for_each(|(rank, &(_, number))| rank_of[number as usize] = rank);
+        ranks.iter_mut().for_each(|number| *number = rank_of[*number as usize]);
+        let cell = |(_, number): (_, u32)| (found[number as usize].0, std::mem::take(&mut texts[number as usize]));
+        Self { key, distinct: sorted.into_iter().map(cell).collect(), ranks }
+    }
 }
 
 /// The rows of one event, or of several side by side.
@@ -47,84 +69,14 @@ pub struct Histogram {
     forest: Forest,
 }
 
-#[derive(Default)]
-struct Counter {
-    members: usize,
-    ids: HashMap<(u32, u32), u32>,
-    /// By class, the context and the entry that it was last asked for with.
-    recent: Vec<(u32, u32)>,
-    entries: Vec<Entry>,
-    stats: Vec<Stat>,
-}
-
-impl Counter {
-    /// Adds a path to an entry's inclusive cost, and returns the entry; unless that has been done for this path.
-    #[inline]
-    fn count(&mut self, path: &Path, path_number: u32, class: u32) -> Option<EntryId> {
-        let recent = self.recent.get_mut(class as usize)?;
-        if recent.0 != path.context {
-            let id = *self.ids.entry((path.context, class)).or_insert_with(|| {
-                self.entries.push(Entry { context: path.context, class, last_path: NONE, height: 0 });
-                self.stats.resize(self.entries.len() * self.members, Stat::default());
-                self.entries.len() as u32 - 1
-            });
-            *recent = (path.context, id);
-        }
-        let id = recent.1 as usize;
-        if std::mem::replace(&mut self.entries[id].last_path, path_number) == path_number {
-            return None;
-        }
-        let stat = &mut self.stats[id * self.members + path.member];
-        stat.inclusive += path.cost;
-        path.sums.into_iter().for_each(|sums| stat.add_inclusive(sums));
-        Some(EntryId(id as u32))
-    }
-
-    fn count_own(&mut self, path: &Path, path_number: u32) -> Option<EntryId> {
-        let entry = self.count(path, path_number, path.class)?;
-        let stat = &mut self.stats[entry.0 as usize * self.members + path.member];
-        stat.own += path.cost;
-        path.sums.into_iter().for_each(|sums| stat.add_own(sums));
-        stat.by_mode[path.mode as usize] = stat.by_mode[path.mode as usize].saturating_add(path.cost.period);
-        Some(entry)
-    }
-}
-
 impl Histogram {
     /// The table of `events`. Call trees are those of the first.
     pub fn new(scope: &Scope, query: &Query, events: &[EventId]) -> Self {
-        let paths = Paths::new(scope, query, events);
-        let recent = vec![(NONE, NONE); paths.classes.len()];
-        let mut counter = Counter { members: events.len(), recent, ..Counter::default() };
-        let label_keys = paths.labels.iter().map(|&frame| label_key(scope, query.chain_key, frame));
-        let mut forest = Forest::new(paths.labels.iter().copied().zip(label_keys).collect());
-        let mut steps = Vec::new();
-        for (number, path) in (0..).zip(paths.iter()) {
-            let own = counter.count_own(&path, number);
-            steps.clear();
-            path.shapes.iter().for_each(|&shape| steps.extend_from_slice(paths.shapes.get(shape)));
-            if query.chains == Some(ChainOrder::Caller) {
-                steps.reverse();
-            }
-            let has_tree = query.chains.is_some() && path.member == 0;
-            if has_tree {
-                forest.add_path(steps.iter().map(|step| step.label), path.cost, own);
-                forest.add_notes(placed_notes(&paths, &path, query.chains, steps.len()));
-            }
-            for (position, step) in steps.iter().enumerate().filter(|_| query.children) {
-                if let Some(entry) = counter.count(&path, number, step.class).filter(|_| has_tree) {
-                    forest.add_caller(position, entry);
-                    let below =
-                        if query.chains == Some(ChainOrder::Caller) { steps.len() - 1 - position } else { position };
-                    let height = &mut counter.entries[entry.0 as usize].height;
-                    *height = (below as u32).max(*height);
-                }
-            }
-        }
-        let cells = cells_of(scope, query, &paths, &counter);
-        let (Paths { totals, latencies, .. }, sorted) = (paths, Vec::new());
-        let mut table = Self { events: events.into(), totals, latencies, sorted, stats: counter.stats, cells, forest };
-        table.sort(query, &counter.entries);
+        let counts = Counts::new(scope, query, events);
+        let cells = cells_of(scope, query, &counts);
+        let Counts { totals, latencies, stats, entries, forest, .. } = counts;
+        let mut table = Self { events: events.into(), totals, latencies, sorted: Vec::new(), stats, cells, forest };
+        table.sort(query, &entries);
         table
     }
 
@@ -133,29 +85,28 @@ impl Histogram {
         let shows_callers = query.table.measures().any(Measure::is_inclusive);
         let first = if query.sort_member < self.events.len() { query.sort_member } else { 0 };
         let is_shown = |&entry: &EntryId| shows_callers || self.stats(entry).iter().any(|stat| stat.own.samples > 0);
-        let mut sorted = Vec::from_iter((0..entries.len() as u32).map(EntryId).filter(is_shown));
-        let ranks = |key| self.cells.iter().find(|cells| cells.key == key).map_or(&[][..], |cells| &cells.ranks);
-        let order = query.table.order.iter().map(|&column| match column {
-            Column::Key(key) => (column, ranks(key)),
-            Column::Measure(_) => (column, &[][..]),
-        });
-        let order = Vec::from_iter(order);
-        sorted.par_sort_unstable_by(|&a, &b| {
-            let (left, right) = (a.0 as usize, b.0 as usize);
-            let compare = |&(column, ranks): &(Column, &[u32])| match column {
-                Column::Key(_) => ranks[left].cmp(&ranks[right]),
-                Column::Measure(measure) => {
-                    let in_turn = |entry| [&self.stats(entry)[first]].into_iter().chain(self.stats(entry));
-                    let values = |entry| in_turn(entry).map(move |stat| measure.of(stat));
-                    let by_height = || entries[right].height.cmp(&entries[left].height);
-                    values(b)
-                        .cmp(values(a))
-                        .then_with(|| if measure.is_inclusive() { by_height() } else { Ordering::Equal })
+        let shown = (0..entries.len() as u32).map(EntryId).filter(is_shown);
+        let mut sorted = Vec::from_iter(shown.map(|entry| (0, entry.0)));
+        let (table, mut order) = (&*self, Vec::<Criterion>::new());
+        for &column in &query.table.order {
+            match column {
+                Column::Key(key) => {
+                    let cells = table.cells.iter().find(|cells| cells.key == key);
+                    order.extend(cells.map(|cells| Criterion::number(|entry| cells.ranks[entry as usize].into())));
                 }
-            };
-            order.iter().map(compare).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
-        });
-        self.sorted = sorted;
+                Column::Measure(measure) => {
+                    for member in [first].into_iter().chain((0..table.events.len()).filter(|&other| other != first)) {
+                        order.push(Criterion::number(move |entry| !measure.of(&table.stats(EntryId(entry))[member])));
+                    }
+                    if measure.is_inclusive() {
+                        order.push(Criterion::number(|entry| (!entries[entry as usize].height).into()));
+                    }
+                }
+            }
+        }
+        sort_in_turn(&mut sorted, &order);
+        drop(order);
+        self.sorted = sorted.into_iter().map(|(_, entry)| EntryId(entry)).collect();
     }
 
     /// The events that stand side by side.
@@ -203,51 +154,23 @@ impl Histogram {
         self.cells[key_index].distinct.iter().map(|(_, text)| text.as_str())
     }
 
-    /// The call tree of each of some rows, in parallel.
-    pub fn call_trees(&self, entries: &[EntryId], threshold: Threshold) -> Vec<CallTree> {
+    /// The call trees of some rows.
+    pub fn call_trees(&self, entries: &[EntryId], threshold: Threshold) -> CallTrees<'_> {
         self.forest.trees(entries, self.stats.len() / self.events.len(), threshold)
     }
 }
 
-/// The notes of a path's branches, each with the position among its steps of the innermost frame at the source.
-fn placed_notes(
-    paths: &Paths,
-    path: &Path,
-    order: Option<ChainOrder>,
-    steps: usize,
-) -> impl Iterator<Item = (usize, BranchNote)> {
-    let starts = path.shapes.iter().scan(0, |next, &shape| {
-        let start = *next;
-        *next += paths.shapes.get(shape).len();
-        Some(start)
-    });
-    let placed = path.notes.iter().zip(starts.skip(1).step_by(2));
-    placed.map(move |(&note, start)| (if order == Some(ChainOrder::Caller) { steps - 1 - start } else { start }, note))
-}
-
-fn cells_of(scope: &Scope, query: &Query, paths: &Paths, counter: &Counter) -> Vec<Cells> {
+fn cells_of(scope: &Scope, query: &Query, counts: &Counts) -> Vec<Cells> {
     let keys = Vec::from_iter(query.table.keys());
     let is_of_frame = |key: &SortKey| matches!(key.value, Value::Frame(_));
     let column = |(index, &key): (usize, &&'static SortKey)| {
         let position = keys[..index].iter().filter(|other| is_of_frame(other) == is_of_frame(key)).count();
-        // The value, and what its text shows it multiplied by.
         let cell_of = |(id, entry): (usize, &Entry)| {
-            let values =
-                if is_of_frame(key) { paths.classes.get(entry.class) } else { paths.contexts.get(entry.context) };
-            (values[position], if key.is_total { counter.stats[id * counter.members].own.samples } else { 1 })
+            let (context, class) = counts.values(entry);
+            let value = if is_of_frame(key) { class[position] } else { context[position] };
+            (value, if key.is_total { counts.stats[id * counts.totals.len()].own.samples } else { 1 })
         };
-        let cells = || counter.entries.iter().enumerate().map(cell_of);
-        let mut rank_of = HashMap::from_iter(cells().map(|cell| (cell, 0)));
-        let with_text = |(value, times): (u64, u64)| ((value, times), (key.text)(scope, value.saturating_mul(times)));
-        let mut distinct: Vec<_> = Vec::from_iter(rank_of.keys().copied()).into_par_iter().map(with_text).collect();
-        // Of two numbers that are only known as texts, the shorter is the smaller.
-        let length = |text: &str| if key.align == super::Align::Right { text.len() } else { 0 };
-        distinct.par_sort_unstable_by(|a, b| {
-            if key.numeric { a.0.cmp(&b.0) } else { (length(&a.1), &a.1, a.0).cmp(&(length(&b.1), &b.1, b.0)) }
-        });
-        rank_of.extend(distinct.iter().map(|&(cell, _)| cell).zip(0..));
-        let distinct = distinct.into_iter().map(|((value, _), text)| (value, text)).collect();
-        Cells { key, distinct, ranks: cells().map(|cell| rank_of[&cell]).collect() }
+        Cells::new(scope, key, counts.entries.iter().enumerate().map(cell_of))
     };
     keys.par_iter().enumerate().map(column).collect()
 }

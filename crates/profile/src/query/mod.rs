@@ -6,6 +6,7 @@ mod callers;
 mod caption;
 mod columns;
 mod comparison;
+mod counting;
 mod data_types;
 mod edit;
 mod filter;
@@ -22,6 +23,7 @@ mod pairing;
 mod paths;
 mod pins;
 mod sieve;
+mod sorting;
 mod stacks;
 mod trace_keys;
 mod tree;
@@ -47,7 +49,7 @@ pub use regex::Regex;
 pub use sieve::{Picked, Picker, Sieve};
 pub use stacks::{Folded, Side, Stacks};
 pub use trace_keys::TraceKeys;
-pub use tree::{Branch, CallTree, Threshold};
+pub use tree::{Branch, CallTree, CallTrees, Threshold};
 
 use crate::{Attribute, Detail, Names, Needs, Profile, Unit};
 

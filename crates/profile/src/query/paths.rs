@@ -5,6 +5,7 @@
 //! tree calls it). Rows with the same shapes are then added up, before any stack is expanded to its inline frames.
 
 use perfx_data::{CpuMode, EventId};
+use rayon::prelude::*;
 
 use super::callers::Callers;
 use super::columns::Sums;
@@ -14,6 +15,7 @@ use super::keys::Value;
 use super::pins::Pinned;
 use super::{ChainKey, Query, Scope};
 use crate::intern::{Interner, Word};
+use crate::profile::Share;
 use crate::{Cost, Frame, LocationId, Needs, Row};
 
 /// In place of a class: the filter leaves the frame out. In a memo: not computed yet.
@@ -58,6 +60,8 @@ pub struct Paths {
     pub shapes: Interner<Step>,
     /// By label, one of the frames that have it.
     pub labels: Vec<Frame>,
+    /// By label, its [`label_key`].
+    pub label_keys: Interner<u64>,
     /// By member, what its shares are shares of.
     pub totals: Vec<Cost>,
     /// By member, what its shares of latency are shares of.
@@ -70,14 +74,33 @@ pub struct Paths {
 }
 
 impl Paths {
+    /// The paths of all rows of some events.
     pub fn new(scope: &Scope, query: &Query, events: &[EventId]) -> Self {
+        Self::in_shares(scope, query, events, 1).remove(0)
+    }
+
+    /// Those of each of `count` shares of the rows, made in parallel. Each has its own numbers for everything.
+    pub fn in_shares(scope: &Scope, query: &Query, events: &[EventId], count: usize) -> Vec<Self> {
+        let (verdicts, callers) = (Verdicts::new(scope, &query.filter), Callers::new(scope, query));
+        let of_share = |index| Self::of_share(scope, query, events, Share { index, count }, &verdicts, &callers);
+        (0..count).into_par_iter().with_max_len(1).map(of_share).collect()
+    }
+
+    fn of_share(
+        scope: &Scope,
+        query: &Query,
+        events: &[EventId],
+        share: Share,
+        verdicts: &Verdicts,
+        callers: &Callers,
+    ) -> Self {
         let unset = vec![UNSET; scope.names.place_count()];
         let mut builder = Builder {
             scope,
             query,
-            verdicts: Verdicts::new(scope, &query.filter),
+            verdicts,
             pinned: Pinned::new(scope, &query.filter.pins),
-            callers: Callers::new(scope, query),
+            callers,
             has_sums: query.table.measures().any(|measure| measure.demand(&mut Needs::default())),
             keys: query.table.keys().map(|key| key.value).collect(),
             paths: Self {
@@ -85,7 +108,6 @@ impl Paths {
                 latencies: vec![0; events.len()],
                 ..Self::default()
             },
-            label_keys: Interner::default(),
             shape_of: if query.children || query.chains.is_some() { unset.clone() } else { Vec::new() },
             own_class_of: unset,
             values: Vec::new(),
@@ -93,8 +115,8 @@ impl Paths {
             key: Vec::new(),
         };
         let mut history = History::default();
-        for mut row in scope.profile.rows() {
-            let Some(member) = events.iter().position(|&event| event == row.event) else { continue };
+        let rows_of = |(member, &event)| scope.profile.share_of(event, share).map(move |row| (member, row));
+        for (member, mut row) in events.iter().enumerate().flat_map(rows_of) {
             if scope.profile.needs.branch_history {
                 history.read(scope.profile, &row);
                 row.stack = &history.stack;
@@ -118,13 +140,12 @@ impl Paths {
 struct Builder<'a> {
     scope: &'a Scope<'a>,
     query: &'a Query,
-    verdicts: Verdicts,
+    verdicts: &'a Verdicts,
     pinned: Pinned<'a>,
-    callers: Callers<'a>,
+    callers: &'a Callers<'a>,
     has_sums: bool,
     keys: Vec<Value>,
     paths: Paths,
-    label_keys: Interner<u64>,
     /// By location; empty if the query ignores stacks.
     shape_of: Vec<u32>,
     /// By location.
@@ -239,7 +260,7 @@ impl Builder<'_> {
         if self.query.chains.is_none() {
             return 0;
         }
-        let label = self.label_keys.intern(&label_key(self.scope, self.query.chain_key, frame));
+        let label = self.paths.label_keys.intern(&label_key(self.scope, self.query.chain_key, frame));
         if label as usize == self.paths.labels.len() {
             self.paths.labels.push(frame);
         }
@@ -254,7 +275,7 @@ fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 }
 
 /// What tells a frame from others in a call tree. It is the same on every run, so it can break ties.
-pub fn label_key(scope: &Scope, key: ChainKey, frame: Frame) -> [u64; 3] {
+fn label_key(scope: &Scope, key: ChainKey, frame: Frame) -> [u64; 3] {
     let line = frame.line.map_or(u64::MAX, |line| u64::from(line.file.0) << 32 | u64::from(line.line));
     let (function, address) = (frame.function.0.into(), scope.names.place(frame.location).address);
     match key {

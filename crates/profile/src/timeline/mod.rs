@@ -24,6 +24,8 @@ use crate::{FileId, FileKind, Files};
 
 /// A thread is still sampled for a short while after its exit record.
 const AFTERLIFE_NS: u64 = 1_000_000_000;
+/// Each generation of forks adds a file that might name generated code. Beyond this many, those that do not are dropped.
+const MOST_UNREAD_SOURCES: usize = 8;
 
 /// A file that may name a process's generated code.
 #[derive(Clone, Copy)]
@@ -280,7 +282,10 @@ impl Timeline {
         let parent = self.processes.get(&task.parent_pid).filter(|_| !already_ran);
         let mut child = parent.map(|history| history.latest().clone()).unwrap_or_default();
         child.jit_sources.iter_mut().for_each(|source| source.until = source.until.min(self.now));
-        if !child.jit_sources.is_empty() {
+        if child.jit_sources.len() > MOST_UNREAD_SOURCES {
+            child.jit_sources.retain(|source| self.files[source.file].jit_code().is_some());
+        }
+        if parent.is_some_and(|history| !history.latest().jit_sources.is_empty()) {
             let file = self.files.jit_map(task.pid);
             child.jit_sources.insert(0, JitSource { file, pid: task.pid, until: Moment::END, clock_offset: 0 });
         }
@@ -322,6 +327,13 @@ impl Timeline {
         };
         let mapping = Mapping { offset, ..mapping_of(mmap, file) };
         let dump = self.files.jit_dump(mmap).map(|dump| (dump, self.schedule_code_loads(dump, mmap.pid, header)));
+        // A runtime causes such a record whenever it makes its code executable again.
+        let is_known = |history: &History<Process>| {
+            history.latest().mappings.includes(&mapping) && history.latest().jit_sources.iter().any(|s| s.file == file)
+        };
+        if kind == FileKind::JitMap && self.processes.get(&mmap.pid).is_some_and(is_known) {
+            return;
+        }
         let process = self.change_process(mmap.pid);
         let is_program = process.program.any().is_none_or(|program| program.file == file);
         if kind == FileKind::Elf && mapping.executable && is_program {

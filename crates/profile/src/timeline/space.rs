@@ -58,6 +58,14 @@ impl Mappings {
         Some(&node.mapping)
     }
 
+    /// Whether all of a mapping is part of one that is there.
+    pub fn includes(&self, part: &Mapping) -> bool {
+        self.find(part.start).is_some_and(|whole| {
+            let offset = whole.file_offset(part.start).0;
+            part.end <= whole.end && *part == Mapping { start: part.start, end: part.end, offset, ..*whole }
+        })
+    }
+
     /// The unmapped range around an address that is not mapped.
     pub fn gap_around(&self, address: u64) -> std::ops::Range<u64> {
         let (mut gap, mut tree) = (0..u64::MAX, self);

@@ -15,6 +15,7 @@ use perfx_data::{EventId, Group, Header};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Column, Hierarchy, Histogram, Level, Measure, Node, Query, Reading, Scope};
 use perfx_profile::{Cost, Unit, Wall};
+use rayon::prelude::*;
 pub use stats::stats;
 use table::Layout;
 pub use tasks::tasks;
@@ -24,6 +25,8 @@ use crate::text::{Text, escape};
 
 /// Rows are formatted in pieces of this many.
 const ROWS_PER_PIECE: usize = 256;
+/// Of many events' tables, this many for each thread are made at a time.
+const TABLES_PER_THREAD: usize = 8;
 
 /// How a report looks.
 #[derive(Clone, Debug, Default)]
@@ -102,9 +105,10 @@ pub fn print(
         text.format(format_args!("#\n# Total Lost Samples: {}\n#\n", scope.profile.summary.total_lost()));
         out.write_all(&text)?;
     }
-    for events in groups {
-        if scope.profile.rows().any(|row| events.contains(&row.event)) {
-            let table = Hierarchy::new(scope, query, events);
+    let groups = Vec::from_iter(groups.iter().filter(|events| scope.profile.has_samples_of(events)));
+    for groups in groups.chunks(TABLES_PER_THREAD * rayon::current_num_threads()) {
+        let tables = groups.par_iter().with_max_len(1).map(|events| Hierarchy::new(scope, query, events));
+        for table in tables.collect::<Vec<_>>() {
             print_rows(scope, &table, &shown_rows(&table, query, style.percent_limit), style, out)?;
             out.write_all(b"\n\n")?;
         }
@@ -178,26 +182,24 @@ pub(crate) fn print_rows(
     let period = |node: &Node| weight.of(&histogram.stats(node.entry)[0]);
     let total = histogram.totals()[0].period;
     let least = style.graph.least_period(total);
-    let has_tree = |node: &&Node| query.chains.is_some() && node.depth == last_depth && period(node) >= least;
-    let with_trees = Vec::from_iter(rows.iter().filter(has_tree));
-    let entries = Vec::from_iter(with_trees.iter().map(|node| node.entry));
+    let has_tree = |node: &Node| query.chains.is_some() && node.depth == last_depth && period(node) >= least;
+    let entries = Vec::from_iter(rows.iter().filter(|node| has_tree(node)).map(|node| node.entry));
     let trees = histogram.call_trees(&entries, style.graph.threshold(total));
-    let trees = foldhash::HashMap::from_iter(with_trees.into_iter().zip(trees));
     let first_key = query.table.order.iter().filter(|column| matches!(column, Column::Key(_))).nth(*inherited_keys);
     let symbol_key = query.table.keys().position(|key| key.name == "symbol" && Some(&Column::Key(key)) == first_key);
     let printer = call_graph::Printer::new(scope, query.chain_key, style, total);
 
-    let mut pieces = Vec::new();
-    for run in rows.split_inclusive(|node| trees.contains_key(node)) {
-        pieces.extend(run.chunks(ROWS_PER_PIECE));
-    }
+    // Only the last row of a piece has a tree, which therefore has the number of its run.
+    let runs = rows.split_inclusive(has_tree).enumerate();
+    let pieces =
+        Vec::from_iter(runs.flat_map(|(number, run)| run.chunks(ROWS_PER_PIECE).map(move |rows| (number, rows))));
     let format = |index: usize, text: &mut Vec<u8>| {
+        let (number, rows) = pieces[index];
         text.clear();
-        for node in pieces[index] {
-            layouts[node.depth].row(node.entry, text);
-            if let Some(tree) = trees.get(node) {
-                printer.print(tree, period(node), symbol_key.map(|key| histogram.cell(node.entry, key).0), text);
-            }
+        rows.iter().for_each(|node| layouts[node.depth].row(node.entry, text));
+        if let Some(node) = rows.last().filter(|node| has_tree(node)) {
+            let function = symbol_key.map(|key| histogram.cell(node.entry, key).0);
+            printer.print(&trees.get(number), period(node), function, text);
         }
     };
     in_order(pieces.len(), &Workers::default(), format, |text| out.write_all(text))

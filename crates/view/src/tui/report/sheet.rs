@@ -176,7 +176,7 @@ impl Table {
             chosen => chosen,
         };
         let entries = Vec::from_iter(rows.iter().map(|(_, node, _)| node.entry));
-        let trees = self.level(first).histogram.call_trees(&entries, threshold);
+        let trees = self.level(first).histogram.call_trees(&entries, threshold).all();
         let lines = |(&(index, node, id), tree): (&(usize, Node, u64), CallTree)| {
             let mut twigs = Twigs { table: self, id, twigs: Vec::new(), above: Vec::new() };
             match graph.kind {
