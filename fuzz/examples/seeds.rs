@@ -11,8 +11,12 @@ use perfx_testkit::{Scratch, Story};
 const KALLSYMS: &str = "ffffffff81000000 T _text\nffffffff81000040 t work\nffffffff81000040 W alias\n\
     ffffffff81000100 T _etext\nffffffff82000000 D table\nffffffffc0000000 t start\t[extra]\nffffffffc0000080 b count\t[extra]\n";
 
+/// A table of Go's with one function: its header, a name, two rows and a description.
+const GO_TABLE: &str = ".section .gopclntab,\"a\"\n.quad 0x08010000fffffff1, 1, 0, 0x800, 72, 0, 0, 0, 80\n\
+    .asciz \"main.go\"\n.long 0, 16, 0x400, 0, 0, 0\n.fill 40, 1, 1\n";
+
 /// Builds `program`, and perhaps a `second` file that it leads to.
-const BUILDS: [&str; 14] = [
+const BUILDS: [&str; 15] = [
     "g++ $SMALL -g",
     "g++ $SMALL -gdwarf-4 -fdebug-types-section -fcf-protection -Wl,-z,now",
     "g++ $SMALL -g -O0 -fno-asynchronous-unwind-tables",
@@ -21,6 +25,7 @@ const BUILDS: [&str; 14] = [
     "g++ $SMALL -g -c",
     "g++ $SMALL -g -c && xz -C none program && mv program.xz program",
     "g++ $SMALL -s",
+    "g++ $SMALL -s go.s",
     "clang++ $SMALL -g -flto -fuse-ld=lld",
     "aarch64-linux-gnu-g++ $SMALL -g -mbranch-protection=standard",
     "g++ $SMALL -g -gsplit-dwarf && mv *.dwo second && g++ $SMALL -g -gsplit-dwarf -dumpbase program",
@@ -50,6 +55,7 @@ fn main() {
     let perfx = fs::canonicalize(std::env::args().nth(1).expect("the path of perfx")).expect("an existing perfx");
     let mut seeds = Seeds { scratch: Scratch::default(), perfx: perfx.display().to_string(), count: 0 };
     seeds.scratch.write("program.cc", include_str!("seeds/program.cc"));
+    seeds.scratch.write("go.s", GO_TABLE);
     seeds.programs();
     seeds.recordings();
     seeds.archives();

@@ -325,6 +325,15 @@ impl Header {
         Ok(())
     }
 
+    /// About how many bytes a copy takes.
+    pub(crate) fn memory_size(&self) -> usize {
+        let events = self.events.iter().map(|event| size_of::<Event>() + event.name.len() + 32 * event.ids.len());
+        let files = self.build_ids.iter().map(|entry| size_of::<BuildIdEntry>() + entry.path.len());
+        let groups = self.groups.iter().map(|group| size_of::<Group>() + group.name.len());
+        let features = self.features.iter().map(|(_, bytes)| bytes.len());
+        events.chain(files).chain(groups).chain(features).sum::<usize>() + size_of_val(&self.by_low_bits[..])
+    }
+
     /// The one size at which every attribute of the recording is written.
     pub(crate) fn attr_size(&self) -> usize {
         self.events.iter().map(|event| event.attr.smallest_size()).max().unwrap_or(0)

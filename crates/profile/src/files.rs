@@ -262,7 +262,7 @@ impl CodeFile {
     pub fn why_unnamed(&self) -> String {
         let stripped = self.image().and_then(Image::stripped);
         let missing = self.image.get().and_then(|image| image.as_ref()?.as_ref().err());
-        let no_jit_code = self.jit_code().is_none().then(|| self.jit_code.get()?.as_ref()?.as_ref().err()).flatten();
+        let no_jit_code = self.why_no_jit_code();
         match (stripped.as_ref().or(missing).or(no_jit_code), self.kind()) {
             (Some(missing), _) => missing.to_string(),
             (None, FileKind::Unknown) => {
@@ -271,6 +271,10 @@ impl CodeFile {
             (None, FileKind::JitMap) => format!("{}: it does not list that code; have the runtime list all", self.path),
             (None, _) => format!("{}: no symbol covers that code; install its debug file", self.path),
         }
+    }
+
+    fn why_no_jit_code(&self) -> Option<&Missing> {
+        self.jit_code().is_none().then(|| self.jit_code.get()?.as_ref()?.as_ref().err()).flatten()
     }
 }
 
@@ -466,6 +470,15 @@ impl Files {
 
     pub(crate) fn jit_map(&mut self, pid: i32) -> FileId {
         self.add(Identity::of_jit_map(pid), pid)
+    }
+
+    /// The file to blame where code in `file` has no name. For a process without a map, that is an unread jitdump.
+    pub(crate) fn namer_of(&self, file: FileId) -> &CodeFile {
+        let file = &self[file];
+        let is_its_dump = |dump: &&Arc<CodeFile>| dump.kind() == FileKind::JitDump && dump.pid == file.pid;
+        let lacks_map = file.why_no_jit_code().is_some_and(|missing| missing.reason == perfx_binary::Reason::NoJitMap);
+        let mut dumps = self.files.iter().filter(|_| lacks_map).filter(is_its_dump);
+        dumps.find(|dump| dump.why_no_jit_code().is_some()).unwrap_or(file)
     }
 
     /// A runtime announces its jitdump by mapping it.

@@ -60,7 +60,7 @@ impl Gaps {
     /// At most one sentence about names, and one about stacks.
     pub fn notes(&self, files: &Files, header: &Header) -> Vec<String> {
         let names = self.notable(&self.unnamed).map(|(percent, file)| {
-            format!("{percent:.0}% of samples have no name; most are in {}", files[file].why_unnamed())
+            format!("{percent:.0}% of samples have no name; most are in {}", files.namer_of(file).why_unnamed())
         });
         let stacks = self
             .notable(&self.cut)

@@ -18,6 +18,11 @@ use crate::{Error, Header, Malformed, Record, RecordType, Sample, features};
 /// Large enough to be worth a task, and small enough to share out evenly.
 pub(super) const BLOCK_SIZE: usize = 256 << 10;
 
+/// Blocks keep the header that they were framed under, so a change to it makes a copy. All copies together may take
+/// this many bytes, plus [`HEADER_RATIO`] times the records so far.
+const HEADER_ALLOWANCE: u64 = 1 << 30;
+const HEADER_RATIO: u64 = 100;
+
 /// simpleperf cuts a record of over 64 kB into pieces of this type, and ends them with the next type.
 const SIMPLEPERF_SPLIT: RecordType = RecordType(0x8004);
 const SIMPLEPERF_SPLIT_END: RecordType = RecordType(0x8005);
@@ -41,6 +46,9 @@ pub(super) enum Stop {
 
 pub(super) struct Framer {
     header: Arc<Header>,
+    /// How many bytes of headers have been copied or searched, to change them.
+    header_work: u64,
+    is_header_lent: bool,
     summary: Summary,
     /// Counts of the kernel's record types, which are too frequent for the summary's map.
     kernel_records: [u64; 64],
@@ -64,6 +72,8 @@ impl Framer {
     pub fn new(header: Header, ending: Ending, kind: Kind) -> Self {
         Self {
             header: Arc::new(header),
+            header_work: 0,
+            is_header_lent: false,
             summary: Summary { ending, ..Summary::default() },
             kernel_records: [0; 64],
             totals: HashMap::default(),
@@ -168,6 +178,7 @@ impl Framer {
             self.settled = self.latest;
         }
         let header = self.header.clone();
+        self.is_header_lent = true;
         self.blocks.push(Arc::new(Block { storage, range, header, origin, position, stored_size, index }));
     }
 
@@ -237,10 +248,22 @@ impl Framer {
                 self.note_simpleperf_record(&joined)?;
             }
             SIMPLEPERF_TRACING_DATA => self.note_simpleperf_record(record.bytes)?,
-            kind if Header::is_described_by(kind) => Arc::make_mut(&mut self.header).add_record(record)?,
+            kind if Header::is_described_by(kind) => self.changed_header(kind)?.add_record(record)?,
             _ => {}
         }
         Ok(())
+    }
+
+    /// The header, for a record of this kind to change.
+    fn changed_header(&mut self, kind: RecordType) -> Result<&mut Header, Malformed> {
+        // Any block so far may still hold it. Whether one does depends on other threads, and the verdict must not.
+        if std::mem::take(&mut self.is_header_lent) || matches!(kind, RecordType::FEATURE | RecordType::TRACING_DATA) {
+            self.header_work += self.header.memory_size() as u64;
+        }
+        if self.header_work > HEADER_ALLOWANCE + HEADER_RATIO * self.position {
+            return Err(Malformed("it changes its header too often: copies of it would pass the limit of 1 GB"));
+        }
+        Ok(Arc::make_mut(&mut self.header))
     }
 
     fn note_kernel_record(&mut self, record: Record, offset: u32, index: &mut Index) -> Result<(), Malformed> {
@@ -267,7 +290,8 @@ impl Framer {
         let (kind, _size) = (RecordType(fields.u32()?), fields.u32()?);
         if kind == SIMPLEPERF_TRACING_DATA {
             let size = fields.u32()?;
-            Arc::make_mut(&mut self.header).add_feature(features::TRACING_DATA.0, fields.bytes(size.into())?);
+            self.changed_header(RecordType::TRACING_DATA)?
+                .add_feature(features::TRACING_DATA.0, fields.bytes(size.into())?);
         }
         Ok(())
     }

@@ -96,3 +96,17 @@ fn a_zstd_bomb_is_refused() {
     let message = Whole::from_bytes(recording(&records, false, None, true).0).err().unwrap().to_string();
     assert!(message.contains("inflates to over 256 MB plus 10,000 times its size"), "{message}");
 }
+
+#[test]
+fn a_header_that_keeps_changing_is_refused() {
+    let mut records = Vec::new();
+    let sizes = (100..200u64).map(|number| (number, 60_000)).chain([(200, 8); 1000]);
+    for (number, size) in sizes {
+        write_record(RecordType::FEATURE, 0, &mut records, |out| {
+            out.extend(number.to_ne_bytes());
+            out.resize(out.len() + size, 1);
+        });
+    }
+    let message = Whole::from_bytes(recording(&records, true, None, true).0).err().unwrap().to_string();
+    assert!(message.contains("changes its header too often"), "{message}");
+}
