@@ -1,15 +1,23 @@
 //! From the names that compilers write to the names that programmers do.
+//!
+//! C++ names are read here, because cpp_demangle 0.6 gives variadic templates the wrong parameters, and the other
+//! libraries are GPL or spell names otherwise than perf.
 
-mod spelling;
+mod expression;
+mod parse;
+mod print;
+mod tree;
+mod types;
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use cpp_demangle::{DemangleOptions, ParseOptions};
+use parse::Parser;
+use print::Printer;
 
 /// Back-references let a short name spell gigabytes. One that would be longer than this stays mangled.
 const MAX_LEN: usize = 1 << 20;
-/// Real templates nest past the library's default. This depth fits a worker thread's stack.
+/// How deeply a name's parts may nest. This depth fits a worker thread's stack.
 const MAX_DEPTH: u32 = 512;
 /// What compilers append, after a dot, to the copies and parts that they make of a function.
 const CLONE_MARKS: [&str; 9] =
@@ -18,7 +26,7 @@ const CLONE_MARKS: [&str; 9] =
 /// A Rust name without its hash, a C++ name with its parameters, and any other as it is. `@plt` and versions stay.
 pub fn demangle(raw: &str) -> Cow<'_, str> {
     let (name, suffix) = split_version(raw);
-    readable(name, &DemangleOptions::new()).map_or(raw.into(), |name| (name + suffix).into())
+    readable(name, false).map_or(raw.into(), |name| (name + suffix).into())
 }
 
 /// The name that overloads and clones share: `work` for `work(int) [clone .cold]` and `work.isra.0`.
@@ -27,7 +35,7 @@ pub fn short_name(raw: &str) -> Cow<'_, str> {
     let is_mark = |rest: &str| rest.split('.').next().is_some_and(|mark| CLONE_MARKS.contains(&mark));
     let name =
         name.match_indices('.').find(|&(dot, _)| is_mark(&name[dot + 1..])).map_or(name, |(dot, _)| &name[..dot]);
-    let short = readable(name, &DemangleOptions::new().no_params().no_return_type()).map_or(name.into(), Cow::Owned);
+    let short = readable(name, true).map_or(name.into(), Cow::Owned);
     // A stub is not the function that it leads to.
     if suffix == "@plt" { format!("{short}{suffix}").into() } else { short }
 }
@@ -75,18 +83,16 @@ fn split_version(raw: &str) -> (&str, &str) {
     raw.split_at(raw.find('@').unwrap_or(raw.len()))
 }
 
-fn readable(name: &str, options: &DemangleOptions) -> Option<String> {
-    if !name.starts_with("_R") && !name.starts_with("_Z") && !name.starts_with("_GLOBAL_") {
+fn readable(name: &str, is_short: bool) -> Option<String> {
+    if !name.starts_with("_R") && !name.starts_with("_Z") {
         return None;
     }
-    let mut text = Bounded(String::with_capacity(name.len() * 2));
     if let Some(rust) = is_rust(name).then(|| rustc_demangle::try_demangle(name).ok()).flatten() {
+        let mut text = Bounded(String::with_capacity(name.len() * 2));
         return write!(text, "{rust:#}").ok().map(|()| text.0);
     }
-    let depth = ParseOptions::default().recursion_limit(MAX_DEPTH);
-    let symbol = cpp_demangle::Symbol::new_with_options(name, &depth).ok()?;
-    symbol.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH)).ok()?;
-    Some(spelling::as_gnu(text.0))
+    let mut parser = Parser::new(name);
+    parser.mangled_name().and_then(|root| Printer::print(&parser.tree, root, is_short))
 }
 
 /// Rust's legacy scheme is C++'s, with a hash for the last word.
