@@ -57,6 +57,14 @@ impl Config {
         self.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
     }
 
+    /// The same, read as a `T`.
+    pub fn parsed<T: super::FromValue>(&self, key: &str) -> Result<Option<T>> {
+        self.get(key)
+            .map(|value| T::from_value(value.as_ref()))
+            .transpose()
+            .with_context(|| format!("the setting `{key}`"))
+    }
+
     /// Each key and its value, in the order of their first mention.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))

@@ -1,10 +1,13 @@
-//! What every command shares: its table of options, perf's grammar, help, the user's settings and the terminal.
+//! What every command shares: its table of options, perf's grammar, help, the user's settings, the terminal and
+//! the files that it writes.
 //!
 //! A command is a settings struct that implements [`Command`]. Its [`Options`] table is the only description of its
 //! options: parsing, help, manual pages and completions all read it.
 
 pub mod completion;
 mod config;
+mod destination;
+mod draft;
 pub mod help;
 mod mapped_files;
 mod options;
@@ -20,10 +23,12 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 pub use config::Config;
+pub use destination::{Content, Destination};
+pub use draft::Draft;
 pub use mapped_files::{report_lost_pages, restore_on_lost_pages};
 pub use options::{Options, Row, Support, Takes};
 pub use parse::{Parsed, did_you_mean};
-pub use terminal::{ColorChoice, Progress, Terminal, printable};
+pub use terminal::{ColorChoice, Progress, Terminal, as_file, is_pipe, printable};
 pub use text_file::{plain_text, read_text};
 pub use value::{FromValue, List};
 

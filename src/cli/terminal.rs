@@ -2,28 +2,25 @@
 //!
 //! A pager owns the screen while it runs, so messages wait until it has ended, and progress stays hidden.
 
+mod output;
+mod progress;
+
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use output::Output;
+pub use progress::Progress;
 
-use super::value::FromValue;
-
-/// Writes of at least this size go out without a copy.
-const BUFFER_SIZE: usize = 64 << 10;
-const PROGRESS_DELAY: Duration = Duration::from_millis(500);
-const PROGRESS_TICK: Duration = Duration::from_millis(100);
+use super::{FromValue, Options};
 
 /// The value of `--stdio-color`.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,6 +32,17 @@ pub enum ColorChoice {
     Always,
     /// Nowhere.
     Never,
+}
+
+impl ColorChoice {
+    /// The option that makes the choice.
+    pub fn options() -> Options<Self> {
+        Options::<Self>::new().value(
+            "--stdio-color [WHEN]",
+            "colour the text: always, never or auto",
+            |s, when: Option<_>| *s = when.unwrap_or(Self::Always),
+        )
+    }
 }
 
 impl FromValue for ColorChoice {
@@ -71,6 +79,13 @@ impl Terminal {
         io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
     }
 
+    /// The columns and rows of the terminal that standard output goes to.
+    pub fn size(&self) -> Option<(usize, usize)> {
+        let size =
+            rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0)?;
+        Some((size.ws_col.into(), size.ws_row.into()))
+    }
+
     /// Whether to colour standard output.
     pub fn color(&self, choice: ColorChoice) -> bool {
         match choice {
@@ -81,15 +96,12 @@ impl Terminal {
 
     /// Standard output, through the pager if there is one. The pager starts with the first write.
     pub fn output(&self) -> Result<Output> {
-        let mut output = self.unpaged_output()?;
-        output.pending_pager = self.0.pager.clone();
-        Ok(output)
+        Output::new(self.clone(), self.0.pager.clone())
     }
 
     /// Standard output, for what is no text or must not wait for a key.
     pub fn unpaged_output(&self) -> Result<Output> {
-        let stdout = io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?;
-        Ok(Output { terminal: self.clone(), writer: Some(buffered(stdout)), pending_pager: None, pager: None })
+        Output::new(self.clone(), None)
     }
 
     /// Shows a command's whole output.
@@ -130,26 +142,9 @@ impl Terminal {
     /// Shows progress towards `total` (if known), once the work has taken half a second, until the result is dropped.
     pub fn progress(&self, label: &str, total: Option<u64>) -> Progress {
         if self.0.quiet.load(Ordering::Relaxed) || !io::stderr().is_terminal() || self.held().is_some() {
-            return Progress(None);
+            return Progress::default();
         }
-        let template = if total.is_some() { "{msg} {wide_bar} {percent:>3}%" } else { "{msg} {spinner} {elapsed}" };
-        let style = ProgressStyle::with_template(template).expect("a valid template");
-        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        let bar = bar.with_style(style).with_message(printable(label).into_owned());
-        let (stop, stopped) = mpsc::channel::<()>();
-        let (shown, terminal) = (bar.clone(), self.clone());
-        let drawer = std::thread::spawn(move || {
-            let goes_on =
-                |time| stopped.recv_timeout(time) == Err(RecvTimeoutError::Timeout) && terminal.held().is_none();
-            if goes_on(PROGRESS_DELAY) {
-                shown.set_draw_target(ProgressDrawTarget::stderr());
-                while goes_on(PROGRESS_TICK) {
-                    shown.tick();
-                }
-            }
-            shown.finish_and_clear();
-        });
-        Progress(Some(Drawn { bar, stop, drawer }))
+        Progress::start(self.clone(), label, total)
     }
 
     /// Keeps messages and progress off a screen that something else draws on, until the result is dropped.
@@ -177,97 +172,14 @@ impl Drop for Hold {
     }
 }
 
-/// A measure of long work, which any thread may advance.
-pub struct Progress(Option<Drawn>);
-
-struct Drawn {
-    bar: ProgressBar,
-    stop: mpsc::Sender<()>,
-    drawer: JoinHandle<()>,
+/// A standard stream as a file, which has no lock and no buffer.
+pub fn as_file(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
-impl Progress {
-    /// Counts `amount` more units as done.
-    pub fn advance(&self, amount: u64) {
-        if let Some(drawn) = &self.0 {
-            drawn.bar.inc(amount);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if let Some(Drawn { stop, drawer, .. }) = self.0.take() {
-            drop(stop);
-            let _ = drawer.join();
-        }
-    }
-}
-
-/// Buffered standard output. End it with [`Output::finish`], which reports a failed write.
-pub struct Output {
-    terminal: Terminal,
-    /// `None` only while this is dropped.
-    writer: Option<BufWriter<File>>,
-    pending_pager: Option<OsString>,
-    pager: Option<Child>,
-}
-
-fn buffered(descriptor: OwnedFd) -> BufWriter<File> {
-    BufWriter::with_capacity(BUFFER_SIZE, File::from(descriptor))
-}
-
-impl Output {
-    /// Writes what is left, and waits until the user leaves the pager.
-    pub fn finish(mut self) -> Result<()> {
-        self.flush().context("cannot write the output")
-    }
-
-    fn writer(&mut self) -> &mut BufWriter<File> {
-        if let Some(pager) = self.pending_pager.take() {
-            self.start_pager(&pager);
-        }
-        self.writer.as_mut().expect("a writer until the drop")
-    }
-
-    /// A pager that is not installed gives way to `cat`, so that the output is never lost.
-    fn start_pager(&mut self, pager: &OsStr) {
-        let mut script = OsString::from("{ ");
-        script.extend([pager, OsStr::new("\n} || { [ $? -eq 127 ] && cat; }")]);
-        let mut command = Command::new("sh");
-        command.arg("-c").arg(script).stdin(Stdio::piped());
-        if std::env::var_os("LESS").is_none() {
-            command.env("LESS", "FRSX");
-        }
-        let Ok(mut child) = command.spawn() else { return };
-        self.writer = child.stdin.take().map(|stdin| buffered(stdin.into()));
-        self.pager = Some(child);
-        self.terminal.held().get_or_insert_default();
-    }
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer().write(bytes)
-    }
-
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.writer().write_all(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.writer.as_mut().map_or(Ok(()), Write::flush)
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.writer = None;
-        if let Some(mut pager) = self.pager.take() {
-            let _ = pager.wait();
-            self.terminal.release();
-        }
-    }
+/// Whether a standard stream is a pipe.
+pub fn is_pipe(stream: impl AsFd) -> bool {
+    as_file(stream).and_then(|file| file.metadata()).is_ok_and(|about| about.file_type().is_fifo())
 }
 
 /// A message with its control characters escaped, but for line ends and tabs, since it may quote a recording.

@@ -1,25 +1,27 @@
 //! `perfx annotate`.
 
 mod data_types;
+mod not_found;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use perfx_data::EventId;
-use perfx_profile::query::{Annotator, Filter, NoCode, Scope, Subject, Subjects, TypeProfile, Wording};
-use perfx_profile::{CodeFile, Detail, Function, FunctionKind, Needs, OnlyFunction};
+use perfx_profile::query::{Annotator, NoCode, Scope, Subject, Subjects, TypeProfile, Wording};
+use perfx_profile::{Detail, Needs, OnlyFunction};
 use perfx_view::annotate::{self, Figure, Form, Style};
 use perfx_view::report::event_groups;
 use perfx_view::source::Sources;
 use perfx_view::text::percent;
 use perfx_view::tui::Start;
 
-use super::analysis::{Browsing, CodeOptions, FilterOptions, Input, Interface, Recording, SymbolOptions, TableOptions};
-use crate::cli::{ColorChoice, Command, Context, Operands, Options, did_you_mean};
+use super::analysis::{
+    Browsing, CodeOptions, FilterOptions, Input, Interface, NO_TRACES, Recording, SymbolOptions, TableOptions,
+};
+use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
 /// How many bytes of code are decoded before any is printed. This bounds memory, whatever the recording's size.
 const BATCH_SIZE: u64 = 1 << 20;
@@ -80,12 +82,10 @@ impl Command for Annotate {
             .include(data_types::TypeOptions::options(), |s| &mut s.types)
             .include(CodeOptions::options(), |s| &mut s.code)
             .include(SymbolOptions::options(), |s| &mut s.symbols)
-            .value("--stdio-color [WHEN]", "colour the text: always, never or auto", |s, when: Option<_>| {
-                s.color = when.unwrap_or(ColorChoice::Always)
-            })
+            .include(ColorChoice::options(), |s| &mut s.color)
             .switch("-q, --quiet", "leave out the notes and warnings", |s, on| s.quiet = on)
             .switch("-v, --verbose", "give every reason for skipping code", |s, on| s.verbose = on)
-            .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
+            .refused(&["--itrace[=WHAT]"], NO_TRACES)
             .negated(|_| ())
             .refused(&["-D, --dump-raw-trace"], "`report -D` shows the records")
     }
@@ -102,8 +102,6 @@ impl Command for Annotate {
             return self.browse(style, context);
         }
         let recording = self.input.open()?;
-        let progress = recording.progress(context);
-        let advance = |bytes| progress.advance(bytes);
         let mut detail =
             Detail { symbols: true, code_only: true, mangled: !self.symbols.demangle, ..Detail::default() };
         let mut needs = Needs::default();
@@ -115,11 +113,12 @@ impl Command for Annotate {
                 self.name.clone().map(|name| OnlyFunction { name, lines: style.source || style.summary });
         }
         let locator = self.symbols.locator(context, self.input.force);
-        let mut session = recording.into_session(locator, detail);
-        (session.selection, session.progress) = (self.filter.selection(session.header())?, &advance);
-        let profile = session.fold(needs)?;
-        let names = profile.resolve(detail);
-        drop(progress);
+        let (profile, names) = recording.read(context, locator, detail, |mut session| {
+            session.selection = self.filter.selection(session.header())?;
+            let profile = session.fold(needs)?;
+            let names = profile.resolve(detail);
+            Ok((profile, names))
+        })?;
 
         let scope = Scope { profile: &profile, names: &names, wording: Wording::default() };
         Recording::warn(context, &profile.summary);
@@ -216,16 +215,7 @@ impl Annotate {
     }
 
     fn why_nothing(&self, scope: &Scope) -> String {
-        let wanted_files = self.filter.filter.files.join(", ");
-        match &self.name {
-            _ if scope.profile.rows().len() == 0 => "the recording has no samples to show".into(),
-            None => {
-                let names = sampled_files(scope, |_| true).into_iter().map(CodeFile::name);
-                format!("no sample is in {wanted_files}{}", did_you_mean(&wanted_files, names).unwrap_or_default())
-            }
-            Some(name) if wanted_files.is_empty() => why_not_found(scope, name, &self.filter.filter),
-            Some(name) => format!("in {wanted_files}, {}", why_not_found(scope, name, &self.filter.filter)),
-        }
+        not_found::why_nothing(scope, self.name.as_deref(), &self.filter.filter)
     }
 
     fn print(
@@ -276,40 +266,6 @@ impl Annotate {
             .note(format_args!("skipped {:.1}% of the samples: {reason}{more}", percent(lost, lost + shown)));
         Ok(())
     }
-}
-
-/// The files that have samples in a function that `counts`, those with the most first.
-fn sampled_files<'a>(scope: &Scope<'a>, counts: impl Fn(&Function) -> bool) -> Vec<&'a CodeFile> {
-    let mut samples = BTreeMap::new();
-    for row in scope.profile.rows() {
-        let function = scope.names.function(scope.names.own_frame(row.location).function);
-        if counts(function) {
-            *samples.entry(function.file).or_insert(0) += row.cost.samples;
-        }
-    }
-    let mut files = Vec::from_iter(samples);
-    files.sort_by_key(|&(_, samples)| Reverse(samples));
-    files.into_iter().map(|(file, _)| &*scope.profile.files[file]).collect()
-}
-
-fn why_not_found(scope: &Scope, name: &str, filter: &Filter) -> String {
-    let is_admitted = |function: &Function| filter.admits_function(function, &scope.profile.files);
-    let names = scope.names.functions().iter().filter(|function| is_admitted(function)).map(|function| &*function.name);
-    // The C library runs `__memcpy_evex` for `memcpy`.
-    let variant =
-        names.clone().filter(|other| other.contains(name)).min_by_key(|other| (other.ends_with("@plt"), other.len()));
-    let similar = variant.map(|other| format!("; did you mean `{other}`?")).or_else(|| did_you_mean(name, names));
-    let has_it = |file: &&CodeFile| file.image().is_some_and(|image| !image.functions_named(name).is_empty());
-    if let Some(file) = sampled_files(scope, is_admitted).into_iter().find(has_it) {
-        let hint = similar.as_deref().unwrap_or("; `report` lists the functions that have some");
-        return format!("`{name}` of {} has no samples{hint}", file.name());
-    }
-    let hint = similar.unwrap_or_else(|| {
-        let nameless = sampled_files(scope, |function| function.kind != FunctionKind::Symbol && is_admitted(function));
-        let gap = nameless.first().map(|file| format!(", and some code has no names here: {}", file.why_unnamed()));
-        format!("; inlined code counts for its caller{}", gap.unwrap_or_default())
-    });
-    format!("no sampled function is called `{name}`{hint}")
 }
 
 fn batches(subjects: &[Subject]) -> impl Iterator<Item = &[Subject]> {

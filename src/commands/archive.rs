@@ -9,10 +9,9 @@ use anyhow::{Context as _, Result, bail, ensure};
 use perfx_binary::{archive, open_regular};
 use perfx_view::text::escape;
 
-use super::analysis::{Draft, Input};
-use super::buildid_cache::cache_of;
-use super::buildid_list::find_hits;
-use crate::cli::{Command, Context, Operands, Options};
+use super::analysis::Input;
+use super::analysis::build_ids::{cache_of, find_hits};
+use crate::cli::{Command, Context, Draft, Operands, Options};
 
 const SUFFIX: &str = ".tar.bz2";
 

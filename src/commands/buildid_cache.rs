@@ -9,7 +9,7 @@ use perfx_binary::{BuildId, BuildIdCache, CacheEntry, CacheFile, ElfFile, Locato
 use perfx_profile::ListedFile;
 
 use super::analysis::Input;
-use super::buildid_list::{lines, listed_files};
+use super::analysis::build_ids::{cache_of, id_of, lines, listed_files};
 use crate::cli::{Command, Context, Options};
 
 /// What to do with a file.
@@ -131,19 +131,12 @@ impl BuildIdCacheCommand {
     }
 }
 
-/// The user's build-id cache.
-pub fn cache_of(context: &Context) -> Result<BuildIdCache> {
-    let folder = context.buildid_dir.as_ref();
-    folder.map(BuildIdCache::new).context("there is no build-id cache; set HOME, or name one with --buildid-dir")
-}
-
 fn cannot_change(cache: &BuildIdCache) -> String {
     format!("cannot change the build-id cache {}", cache.root().display())
 }
 
 fn build_id_of(path: &Path) -> Result<BuildId> {
-    let file = ElfFile::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    file.build_id().cloned().with_context(|| format!("{} has no build id; link it with -Wl,--build-id", path.display()))
+    id_of(&ElfFile::open(path).with_context(|| format!("cannot read {}", path.display()))?, path)
 }
 
 /// A path as the kernel would have recorded it, even if the file is gone; or a name such as `[vdso]`.

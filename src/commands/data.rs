@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, ensure};
 use perfx_view::export::json::Json;
+use perfx_view::text::megabytes;
 
-use super::analysis::{FilterOptions, Input, SymbolOptions};
-use super::export::{Content, Destination, Needed, SourceOptions, Sources};
-use crate::cli::{Command, Context, Options};
+use super::analysis::{FilterOptions, Input, Needed, SourceOptions, Sources, SymbolOptions};
+use crate::cli::{Command, Content, Context, Options};
 
 #[derive(Default)]
 pub struct Convert {
@@ -40,8 +40,7 @@ impl Command for Convert {
         ensure!(is_free, "{} exists; add --force to replace it", output.display());
         (self.sources.paths, self.sources.symbols.inline) = (Vec::from_iter(self.input.path), false);
         let mut sources = Sources::new(self.sources, None, Vec::new(), context)?;
-        let mut out =
-            Destination::open(&output, Content { is_text: true, is_private: true }, &sources.inputs, context)?;
+        let mut out = sources.destination(&output, Content { is_text: true, is_private: true })?;
 
         let recording = sources.inputs[0].open()?;
         let (name, written) = (recording.name.clone(), recording.written.unwrap_or_else(SystemTime::now));
@@ -54,7 +53,7 @@ impl Command for Convert {
         if let Some(file) = output.metadata().ok().filter(|about| about.is_file() && output != *"-") {
             let say = |text| context.terminal.say(format_args!("[ perf data convert: Converted {text} ]"));
             say(format!("'{}' into JSON data '{}'", name.display(), output.display()));
-            say(format!("and wrote {:.3} MB ({} samples)", file.len() as f64 / 1048576.0, json.samples));
+            say(format!("and wrote {:.3} MB ({} samples)", megabytes(file.len()), json.samples));
         }
         Ok(ExitCode::SUCCESS)
     }

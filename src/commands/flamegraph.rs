@@ -9,9 +9,8 @@ use perfx_profile::query::{ChainOrder, FlameGraph, Pairing, Scope, Side, Sieve, 
 use perfx_view::export::folded;
 use perfx_view::flamegraph::{MOST_BOXES, Page, svg};
 
-use super::analysis::Opened;
-use super::export::{Content, Destination, Folded, NO_SAMPLES, SourceOptions, Sources};
-use crate::cli::{Command, Context, Operands, Options};
+use super::analysis::{Folded, NO_SAMPLES, Opened, SourceOptions, Sources};
+use crate::cli::{Command, Content, Context, Operands, Options};
 
 #[derive(Default)]
 pub struct Flamegraph {
@@ -45,7 +44,7 @@ impl Command for Flamegraph {
     fn run(self, operands: Vec<OsString>, context: &Context) -> Result<ExitCode> {
         let (output, has_base) = (self.output.unwrap_or("flamegraph.svg".into()), self.base.is_some());
         let mut sources = Sources::new(self.sources, self.base, operands, context)?;
-        let out = Destination::open(&output, Content { is_text: true, is_private: false }, &sources.inputs, context)?;
+        let out = sources.destination(&output, Content { is_text: true, is_private: false })?;
         let mut stacks = Stacks::new(if self.is_inverted { ChainOrder::Callee } else { ChainOrder::Caller });
         let mut names = read_all(&mut sources, has_base, &mut stacks)?;
 

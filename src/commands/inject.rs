@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::IsTerminal;
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,8 +13,8 @@ use perfx_data::sideband::BUILD_ID_BYTES;
 use perfx_profile::inject::{Injection, Output, Scope};
 use perfx_profile::{Detail, Session};
 
-use super::analysis::{Draft, Input, Recording, SymbolOptions};
-use crate::cli::{Command, Context, Options};
+use super::analysis::{Input, NO_TRACES, Recording, SymbolOptions};
+use crate::cli::{Command, Context, Draft, Options, as_file};
 
 #[derive(Default)]
 pub struct Inject {
@@ -70,7 +69,7 @@ impl Command for Inject {
             .ignored(&["--kallsyms=FILE", "--ignore-vmlinux"], "no symbol is looked up")
             .ignored(&["--unwind-style=STYLE"], "perfx reads DWARF itself")
             .ignored(&["-v, --verbose"], "what cannot be added is always said")
-            .refused(&["--itrace[=WHAT]", "--strip", "--vm-time-correlation[=HOW]"], "hardware traces are not decoded")
+            .refused(&["--itrace[=WHAT]", "--strip", "--vm-time-correlation[=HOW]"], NO_TRACES)
             .refused(&["--guest-data[=WHAT]", "--guestmount=DIR"], "guests are not profiled from their host")
             .refused(&["--aslr"], "addresses are kept as recorded")
     }
@@ -86,12 +85,8 @@ impl Command for Inject {
         }
         let recording = self.input.open()?;
         let source = self.input.path.as_deref().filter(|&path| path != "-").and_then(|path| open_regular(path).ok());
-        let progress = recording.progress(context);
-        let mut session = session(recording, &locator);
-        let advance = |size| progress.advance(size);
-        session.progress = &advance;
-        let injected = self.injection.run(session, source.as_ref(), output)?;
-        drop(progress);
+        let inject = |session: Session| Ok(self.injection.run(session, source.as_ref(), output)?);
+        let injected = recording.read(context, locator, Detail::default(), inject)?;
         draft.map(Draft::commit_keeping_old).transpose()?;
         Recording::warn(context, &injected.summary);
         injected.warnings.into_iter().for_each(|warning| context.terminal.warn(warning));
@@ -163,7 +158,7 @@ fn open_output(path: &Path) -> Result<(Output, Option<Draft>)> {
     if path == "-" {
         let stdout = std::io::stdout();
         ensure!(!stdout.is_terminal(), "a recording is not for the terminal; redirect it, or name a file after -o");
-        return Ok((Output::Pipe(Box::new(File::from(stdout.as_fd().try_clone_to_owned()?))), None));
+        return Ok((Output::Pipe(Box::new(as_file(stdout)?)), None));
     }
     if path.metadata().is_ok_and(|about| about.file_type().is_fifo() || about.file_type().is_char_device()) {
         let pipe =

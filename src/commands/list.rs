@@ -9,8 +9,7 @@ use perfx_record::Machine;
 use perfx_record::event::{Class, Listed, catalog, matches_glob};
 use serde_json::json;
 
-use super::export::{Content, Destination};
-use crate::cli::{Command, Context, Operands, Options};
+use crate::cli::{Command, Content, Context, Destination, Operands, Options};
 
 /// Each class, the words that choose it, its heading if it has one, and the kind of its events.
 const CLASSES: [(Class, &[&str], Option<&str>, &str); 6] = [
@@ -66,12 +65,12 @@ impl Command for ListCommand {
         if found.is_empty() {
             context.terminal.note("this machine has no such event");
         }
-        let text = match () {
-            () if self.json => format!("{:#}\n", found.iter().map(as_json).collect::<serde_json::Value>()),
-            () if self.names_only => {
-                found.iter().map(|(_, event)| format!("{} ", event.name)).collect::<String>() + "\n"
-            }
-            () => self.as_text(&found) + if words.is_empty() && self.pmu.is_none() { FORMS } else { "" },
+        let text = if self.json {
+            format!("{:#}\n", found.iter().map(as_json).collect::<serde_json::Value>())
+        } else if self.names_only {
+            found.iter().map(|(_, event)| format!("{} ", event.name)).collect::<String>() + "\n"
+        } else {
+            self.as_text(&found) + if words.is_empty() && self.pmu.is_none() { FORMS } else { "" }
         };
         let Some(path) = &self.output else { return context.terminal.print(&text) };
         let destination = Destination::open(path, Content { is_text: true, is_private: false }, &[], context)?;

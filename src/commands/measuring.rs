@@ -2,9 +2,10 @@
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use perfx_record::event::{self, Class, Event, UnknownEvent, catalog};
+use perfx_record::record::Recording;
 use perfx_record::{Machine, Notice, Supervision, Target, user_id};
 
-use crate::cli::{List, Options, Terminal, did_you_mean};
+use crate::cli::{Context, List, Options, Terminal, did_you_mean};
 
 /// The events on a command line, with the options that refer back to them.
 pub struct Events {
@@ -102,6 +103,12 @@ pub fn supervision_options() -> Options<Supervision> {
         .checked("--control=CHANNEL", "take commands from fifo:IN[,ACK] or fd:IN[,ACK]", |s, text: String| {
             text.parse().map(|channel| s.control = Some(channel))
         })
+}
+
+/// Has a recording's header say which program made it, and how that was called.
+pub fn sign(recording: &mut Recording, context: &Context) {
+    recording.version = super::version::as_perf();
+    recording.command_line = context.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
 }
 
 /// Shows what a measurement has to say while it runs.

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use crate::cli::{self, Config, Context, Entry, FromValue, Operands, Options, Parsed, Terminal, did_you_mean};
+use crate::cli::{self, Config, Context, Entry, Operands, Options, Parsed, Terminal, did_you_mean};
 
 /// The commands, in the order of the overview.
 const COMMANDS: &[Entry] = &[
@@ -143,7 +143,7 @@ fn find(words: &[OsString]) -> Result<(&'static Entry, Vec<OsString>)> {
 }
 
 fn pager(entry: &Entry, asked: Option<bool>, config: &Config) -> Option<OsString> {
-    let configured = || bool::from_value(config.get(&format!("pager.{}", entry.name))?.as_ref()).ok();
+    let configured = || config.parsed(&format!("pager.{}", entry.name)).ok()?;
     let command = || {
         let chosen = std::env::var_os("PERF_PAGER").or_else(|| config.get("core.pager").map(OsString::from));
         chosen.or_else(|| std::env::var_os("PAGER")).unwrap_or("less 2>/dev/null".into())

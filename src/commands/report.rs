@@ -14,7 +14,8 @@ use perfx_view::report::{self, Style};
 use perfx_view::tui::Start;
 
 use super::analysis::{
-    Browsing, CodeOptions, FilterOptions, HeaderOptions, Input, Interface, Recording, SymbolOptions, TableOptions,
+    Browsing, CodeOptions, FilterOptions, HeaderOptions, Input, Interface, NO_TRACES, Recording, SymbolOptions,
+    TableOptions,
 };
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
@@ -70,13 +71,11 @@ impl Command for Report {
             })
             .config("report.skip-empty")
             .include(Interface::options(), |s| &mut s.interface)
-            .value("--stdio-color [WHEN]", "colour the text: always, never or auto", |s, when: Option<_>| {
-                s.color = when.unwrap_or(ColorChoice::Always)
-            })
+            .include(ColorChoice::options(), |s| &mut s.color)
             .switch("-q, --quiet", "leave out the comments, notes and warnings", |s, on| s.quiet = on)
             .switch("-v, --verbose", "show the paths of files and the addresses of functions", |s, on| s.verbose = on)
             .include(unsupported(), |s| s)
-            .refused(&["--itrace[=WHAT]"], "hardware traces are not decoded")
+            .refused(&["--itrace[=WHAT]"], NO_TRACES)
             .negated(|_| ())
     }
 
@@ -183,14 +182,13 @@ impl Report {
         needs.thread_counts = self.thread_counts;
         let detail = Detail { mangled: !self.symbols.demangle, ..detail };
 
-        let (name, progress) = (recording.name.clone(), recording.progress(context));
-        let advance = |bytes| progress.advance(bytes);
-        let mut session = recording.into_session(self.symbols.locator(context, self.input.force), detail);
-        session.selection = selection;
-        (session.max_stack, session.progress) = (self.symbols.max_stack, &advance);
-        let profile = session.fold(needs)?;
-        let names = profile.resolve(detail);
-        drop(progress);
+        let (name, locator) = (recording.name.clone(), self.symbols.locator(context, self.input.force));
+        let (profile, names) = recording.read(context, locator, detail, |mut session| {
+            (session.selection, session.max_stack) = (selection, self.symbols.max_stack);
+            let profile = session.fold(needs)?;
+            let names = profile.resolve(detail);
+            Ok((profile, names))
+        })?;
 
         let mut out = context.terminal.output()?;
         match header {

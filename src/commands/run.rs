@@ -10,14 +10,14 @@ use perfx_profile::Wall;
 use perfx_profile::query::{Scope, Wording};
 use perfx_record::record::Destination;
 use perfx_view::summary::{self, Screen};
+use perfx_view::tui::Start;
 
 use super::analysis::{Browsing, Input, Interface, Recording, SymbolOptions};
 use super::record::Record;
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
-use perfx_view::tui::Start;
 
 /// The size of a summary that goes to no terminal.
-const PLAIN_SCREEN: (u16, u16) = (100, 40);
+const PLAIN_SCREEN: (usize, usize) = (100, 40);
 
 pub struct Run {
     record: Record,
@@ -84,10 +84,8 @@ fn summarise(path: PathBuf, context: &Context) -> Result<bool> {
     };
     let names = profile.resolve(detail);
 
-    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0);
-    let (width, height) = size.map_or(PLAIN_SCREEN, |size| (size.ws_col, size.ws_row));
-    let screen =
-        Screen { width: width.into(), height: height.into(), color: context.terminal.color(ColorChoice::Auto) };
+    let (width, height) = context.terminal.size().unwrap_or(PLAIN_SCREEN);
+    let screen = Screen { width, height, color: context.terminal.color(ColorChoice::Auto) };
     let mut out = context.terminal.unpaged_output()?;
     out.write_all(&summary::summary(
         &Scope { profile: &profile, names: &names, wording: Wording::default() },

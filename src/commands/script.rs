@@ -13,10 +13,8 @@ use perfx_profile::Detail;
 use perfx_profile::stream::Streamed;
 use perfx_view::script::{EventClass, FieldChoice, Fields, Printer, Style, TimeBase, fields_of_events};
 
-use super::analysis::{FilterOptions, HeaderOptions, Input, Recording, SymbolOptions};
+use super::analysis::{FilterOptions, HeaderOptions, Input, NO_TRACES, Recording, SymbolOptions};
 use crate::cli::{Command, Context, FromValue, Options, did_you_mean};
-
-const NO_TRACES: &str = "hardware traces are not decoded";
 
 impl FromValue for FieldChoice {
     fn from_value(value: &OsStr) -> Result<Self> {

@@ -17,7 +17,7 @@ use perfx_record::sample::CallGraph;
 use perfx_view::tui::{Browser, Console, Start};
 
 use super::analysis::{Browsing, CodeOptions, FilterOptions, Input, Interface, SymbolOptions, TableOptions};
-use super::measuring::{Events, target_options};
+use super::measuring::{Events, sign, target_options};
 use super::record::rates_and_rings;
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
@@ -124,8 +124,7 @@ impl Command for Top {
                 self.call_graph_mode.unwrap_or(self.recording.sampling.best_call_graph());
         }
         self.recording.events = self.events.list;
-        self.recording.version = super::version::as_perf();
-        self.recording.command_line = context.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        sign(&mut self.recording, context);
         self.table.relative |= !self.filter.filter.hidden_modes.is_empty();
         let Self { symbols, filter, table, code, .. } = self;
         let input = Input { path: None, force: self.force };

@@ -62,7 +62,7 @@ pub use names::{Detail, Frame, Function, FunctionId, FunctionKind, Names, Place,
 pub use perfx_types::{Reason, Target};
 pub use profile::{Cost, Profile, Row};
 pub use selection::Selection;
-pub use session::Session;
+pub use session::{Session, is_recording};
 pub use snapshot::Snapshot;
 pub use tasks::{Region, Task, Tasks};
 pub use thread_counts::ThreadCounts;

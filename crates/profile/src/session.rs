@@ -1,11 +1,20 @@
 //! One pass over a recording.
 
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use perfx_data::{Header, Reader};
 
 use crate::location::Locations;
 use crate::{Files, Lookup, Selection, Timeline};
+
+/// Whether a path names a regular file that starts as a recording does.
+pub fn is_recording(path: &Path) -> bool {
+    let mut start = [0; 8];
+    let read = perfx_binary::open_regular(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && perfx_data::is_recording(&start)
+}
 
 /// A recording that is ready to be folded or streamed.
 pub struct Session<'a> {

@@ -8,6 +8,7 @@
 //!
 //! Errors are messages for the user, which name the cause and the remedy.
 
+mod cgroup;
 mod clock;
 mod control;
 pub mod count;

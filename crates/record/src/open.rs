@@ -6,18 +6,17 @@ use std::ffi::CString;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perfx_data::{Attr, AttrFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::cgroup::open_cgroup;
 use crate::clock::read_clock;
 use crate::counter::{Counter, Site};
 use crate::event::{Event, groups};
 use crate::explain::explain;
-use crate::machine::read_line;
 use crate::negotiate::{is_unsupported, negotiate};
 use crate::{Notice, Notify};
 
@@ -213,21 +212,4 @@ fn apply_filter(counter: &Counter, event: &Event) -> Result<()> {
             "the kernel rejects the filter `{filter}`; the fields are in /sys/kernel/tracing/events/{fields}/format"
         )
     })
-}
-
-/// Where the hierarchy with the `perf_event` controller is mounted: one of version 1 has it, or else version 2.
-pub fn cgroup_root() -> Option<String> {
-    let mounts = read_line("/proc/mounts")?;
-    let mounts: Vec<Vec<_>> =
-        mounts.lines().map(|line| line.split(' ').collect()).filter(|fields: &Vec<_>| fields.len() > 3).collect();
-    let old =
-        mounts.iter().find(|fields| fields[2] == "cgroup" && fields[3].split(',').any(|option| option == "perf_event"));
-    old.or_else(|| mounts.iter().find(|fields| fields[2] == "cgroup2")).map(|fields| fields[1].replace("\\040", " "))
-}
-
-fn open_cgroup(name: &str) -> Result<File> {
-    let root = cgroup_root().context("no cgroup file system with the perf_event controller is mounted")?;
-    let path = Path::new(&root).join(name.strip_prefix(&root).unwrap_or(name).trim_start_matches('/'));
-    ensure!(path.is_dir(), "there is no cgroup `{name}` in {root}");
-    File::open(&path).with_context(|| format!("cannot open the cgroup {}", path.display()))
 }

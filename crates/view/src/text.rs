@@ -60,6 +60,11 @@ pub fn percent(part: u64, total: u64) -> f64 {
     if total == 0 { 0.0 } else { 100.0 * part as f64 / total as f64 }
 }
 
+/// A size in the megabytes of perf's messages.
+pub fn megabytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
 /// The escape sequences to put around a percentage: red where it is hot, green where it is warm.
 pub fn heat_color(percent: f64, color: bool) -> (&'static str, &'static str) {
     match percent {

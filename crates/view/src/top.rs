@@ -7,7 +7,7 @@ use perfx_profile::query::{Hierarchy, Scope, Subjects};
 use crate::annotate::{Form, Words};
 use crate::report::{events_name, print_rows, shown_rows};
 use crate::text::{Text, escape, heat_color, percent};
-use crate::tui::Document;
+use crate::tui::{Document, lone_thread};
 
 /// What is left out of a page.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,11 +29,6 @@ pub struct Watched<'a> {
     pub symbol: Option<&'a str>,
     /// The width of the rule below its heading.
     pub width: usize,
-}
-
-/// A pool of one thread. The queries of a live profile are small, and waking others would cost more than they do.
-pub(crate) fn lone_thread() -> Result<rayon::ThreadPool> {
-    Ok(rayon::ThreadPoolBuilder::new().num_threads(1).build()?)
 }
 
 /// The heading and table of each event, as they are now.

@@ -22,9 +22,11 @@ mod screen;
 mod source;
 mod task;
 mod theme;
+mod words;
 
 pub use browser::{Browser, Choose, Input, Start};
 pub use console::{Console, Remote, give_back};
 pub use ratatui::buffer::{Buffer, Cell};
 pub use ratatui::layout::Rect;
 pub use source::{CodeSettings, Document, Feed, Pulse, Recorded, Shelf, Source};
+pub(crate) use task::lone_thread;

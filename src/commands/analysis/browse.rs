@@ -1,15 +1,15 @@
 //! Opens the terminal interface on a recording, for `report`, `annotate` and `run`.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use perfx_data::{Attr, FileLayout, Header};
 use perfx_profile::query::{Annotator, Column, Query, SortKey, TraceKeys, Wording};
-use perfx_profile::{Detail, Unit};
+use perfx_profile::{Detail, Unit, is_recording};
 use perfx_view::annotate;
 use perfx_view::report::event_groups;
 use perfx_view::tui::{Browser, CodeSettings, Console, Document, Recorded, Shelf, Source, Start};
@@ -39,9 +39,7 @@ impl Interface {
         let has_keys = || std::io::stdin().is_terminal() || File::open("/dev/tty").is_ok();
         let is_possible = context.terminal.is_interactive() && has_keys();
         ensure!(is_possible || self.is_wanted != Some(true), "--tui needs a terminal; leave it out to get text");
-        let key = format!("tui.{command}");
-        let setting = context.config.get(&key).map(|value| crate::cli::FromValue::from_value(value.as_ref()));
-        let setting = setting.transpose().with_context(|| format!("the setting `{key}`"))?;
+        let setting = context.config.parsed(&format!("tui.{command}"))?;
         Ok(is_possible && self.is_wanted.or(setting).unwrap_or(true))
     }
 }
@@ -152,13 +150,8 @@ fn usable_keys(header: &Header, query: &Query) -> Vec<&'static SortKey> {
 
 impl Shelf for Browsing<'_> {
     fn list(&self) -> Vec<PathBuf> {
-        let is_recording = |path: &PathBuf| {
-            let mut magic = [0; 8];
-            let read = perfx_binary::open_regular(path).and_then(|mut file| file.read_exact(&mut magic));
-            read.is_ok() && perfx_data::is_recording(&magic)
-        };
         let names = std::fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.file_name().into());
-        let mut paths = Vec::from_iter(names.filter(is_recording));
+        let mut paths = Vec::from_iter(names.filter(|path: &PathBuf| is_recording(path)));
         paths.sort();
         paths
     }

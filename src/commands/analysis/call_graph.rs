@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use perfx_profile::query::{ChainKey, ChainOrder};
 use perfx_view::report::{GraphKind, GraphStyle, GraphValue};
 
-use crate::cli::{FromValue, Options, did_you_mean};
+use crate::cli::{Config, Options, did_you_mean};
 
 /// What the user chose about call trees.
 #[derive(Clone, Copy, Default)]
@@ -56,14 +56,14 @@ impl CallGraph {
     }
 
     /// Applies the `[call-graph]` section of the user's settings.
-    pub fn configured(config: &crate::cli::Config) -> Result<Self> {
+    pub fn configured(config: &Config) -> Result<Self> {
         let mut graph = Self::default();
         let setting = |name| config.get(&format!("call-graph.{name}"));
         for word in ["print-type", "order", "sort-key"].into_iter().filter_map(setting) {
             graph.apply(word)?;
         }
-        graph.least_percent = setting("threshold").map(|text| f64::from_value(text.as_ref())).transpose()?;
-        graph.limit = setting("print-limit").map(|text| usize::from_value(text.as_ref())).transpose()?;
+        graph.least_percent = config.parsed("call-graph.threshold")?;
+        graph.limit = config.parsed("call-graph.print-limit")?;
         Ok(Self { wanted: graph.wanted.filter(|wanted| !wanted), ..graph })
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use perfx_binary::instructions::Disassembler;
 use perfx_profile::query::{Annotator, PercentType};
 use perfx_view::annotate::{Figure, OffsetLevel, Style};
@@ -81,7 +81,7 @@ impl CodeOptions {
 
     /// How code looks, by these options and the `[annotate]` settings.
     pub fn style(&self, config: &Config) -> Result<Style> {
-        let figure = match (setting(config, "show_total_period")?, setting(config, "show_nr_samples")?) {
+        let figure = match (config.parsed("annotate.show_total_period")?, config.parsed("annotate.show_nr_samples")?) {
             (Some(true), _) => Figure::Period,
             (_, Some(true)) => Figure::Samples,
             _ => Figure::Percent,
@@ -89,21 +89,12 @@ impl CodeOptions {
         Ok(Style {
             figure,
             percent_type: self.percent_type,
-            source: self.source.unwrap_or(setting(config, "hide_src_code")? != Some(true)),
+            source: self.source.unwrap_or(config.parsed("annotate.hide_src_code")? != Some(true)),
             bytes: self.bytes,
-            offset_level: setting(config, "offset_level")?.unwrap_or_default(),
-            addresses: setting(config, "use_offset")? == Some(false),
-            jump_counts: setting(config, "show_nr_jumps")? == Some(true),
+            offset_level: config.parsed("annotate.offset_level")?.unwrap_or_default(),
+            addresses: config.parsed("annotate.use_offset")? == Some(false),
+            jump_counts: config.parsed("annotate.show_nr_jumps")? == Some(true),
             ..Style::default()
         })
     }
-}
-
-fn setting<T: FromValue>(config: &Config, key: &str) -> Result<Option<T>> {
-    let key = format!("annotate.{key}");
-    config
-        .get(&key)
-        .map(|value| T::from_value(value.as_ref()))
-        .transpose()
-        .with_context(|| format!("the setting {key}"))
 }

@@ -2,19 +2,16 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, bail};
-use perfx_binary::Locator;
-use perfx_data::{Header, Reader, Summary};
+use perfx_data::Reader;
 use perfx_profile::parallel::lock;
-use perfx_profile::{Detail, Files, Gaps, Lookup, Session};
 
-use crate::cli::{Context, Options, Progress};
+use super::Recording;
+use crate::cli::{Options, as_file, is_pipe};
 
 /// What messages call it.
 const STDIN: &str = "standard input";
@@ -24,15 +21,6 @@ const STDIN: &str = "standard input";
 pub struct Input {
     pub path: Option<PathBuf>,
     pub force: bool,
-}
-
-/// A recording whose header has been read.
-pub struct Recording {
-    pub reader: Reader,
-    /// What messages call it.
-    pub name: PathBuf,
-    /// When a file was last written.
-    pub written: Option<SystemTime>,
 }
 
 /// Opens a recording again.
@@ -122,8 +110,7 @@ impl Input {
 
     /// The file to read, or `None` for standard input.
     fn checked_path(&self) -> Result<Option<&Path>> {
-        let is_piped = || stdin().and_then(|file| file.metadata()).is_ok_and(|about| about.file_type().is_fifo());
-        let default = || Path::new(if is_piped() { "-" } else { "perf.data" });
+        let default = || Path::new(if is_pipe(io::stdin()) { "-" } else { "perf.data" });
         let path = self.path.as_deref().unwrap_or_else(default);
         if path == Path::new("-") {
             return Ok(None);
@@ -141,71 +128,9 @@ impl Input {
 }
 
 fn stdin() -> io::Result<File> {
-    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    as_file(io::stdin())
 }
 
 fn belongs_to_a_stranger(file: &Metadata) -> bool {
     file.uid() != 0 && file.uid() != rustix::process::geteuid().as_raw()
-}
-
-impl Recording {
-    fn from_stream(stream: impl Read + Send + 'static, name: PathBuf) -> Result<Self> {
-        Ok(Self { reader: Reader::from_stream(stream, &name)?, name, written: None })
-    }
-
-    pub fn header(&self) -> &Header {
-        self.reader.header()
-    }
-
-    /// A measure of how much has been read, for [`Session::progress`].
-    pub fn progress(&self, context: &Context) -> Progress {
-        context.terminal.progress(&format!("Reading {}", self.name.display()), self.reader.stored_size())
-    }
-
-    pub fn into_session<'a>(self, locator: Locator, detail: Detail) -> Session<'a> {
-        Session::new(self.reader, Lookup { locator, written: self.written, detail })
-    }
-
-    /// Tells the user what was wrong with a recording that has been read.
-    pub fn warn(context: &Context, summary: &Summary) {
-        summary.warnings().into_iter().for_each(|warning| context.terminal.warn(warning));
-    }
-
-    /// Tells the user which debuginfod servers failed.
-    pub fn warn_of_downloads(context: &Context, files: &Files) {
-        let failures = files.lookup().locator.settings().debuginfod.iter().flat_map(|client| client.failures());
-        failures.for_each(|failure| context.terminal.warn(failure));
-    }
-
-    /// Tells the user which names and stacks were missing, and why.
-    pub fn note_gaps(context: &Context, gaps: &Gaps, files: &Files, header: &Header) {
-        Self::warn_of_downloads(context, files);
-        if files.lookup().detail.symbols {
-            gaps.notes(files, header).into_iter().for_each(|note| context.terminal.note(note));
-        }
-    }
-}
-
-/// The options that show a recording's header.
-#[derive(Clone, Copy, Default)]
-pub struct HeaderOptions {
-    pub shown: bool,
-    /// Nothing but the header is shown.
-    pub only: bool,
-    whole: bool,
-}
-
-impl HeaderOptions {
-    pub fn options() -> Options<Self> {
-        Options::<Self>::new()
-            .switch("--header", "start with what the recording says about its machine and events", |s, on| s.shown = on)
-            .switch("--header-only", "show only that", |s, on| s.only = on)
-            .switch("-I, --show-info", "add the machine's topology and caches to it", |s, on| s.whole = on)
-    }
-
-    /// The header's text, if it was asked for.
-    pub fn text(&self, recording: &Recording) -> Option<String> {
-        let (layout, written) = (recording.reader.file_layout(), recording.written.unwrap_or_else(SystemTime::now));
-        (self.shown || self.only).then(|| perfx_view::header::describe(recording.header(), layout, written, self.whole))
-    }
 }

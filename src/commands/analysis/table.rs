@@ -1,18 +1,15 @@
 //! The columns, order and call trees of a table.
 
-use std::ffi::OsStr;
-
 use anyhow::{Context as _, Result, bail};
 use perfx_data::{Attr, CpuMode, Header};
-use perfx_profile::query::{
-    ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, SortKey, Table, TraceKeys,
-};
+use perfx_profile::query::{ChainKey, ChainOrder, Column, Filter, Measure, Parent, Query, Regex, Table, TraceKeys};
 use perfx_profile::{Unit, Wall};
 use perfx_view::report::Style;
 
 use super::call_graph::CallGraph;
+use super::columns::Columns;
 use super::modes::{Hints, Modes, any_event, check_recorded};
-use crate::cli::{Config, FromValue, List, Options, did_you_mean};
+use crate::cli::{Config, List, Options};
 
 const DEFAULT_KEYS: &str = "comm,dso,symbol";
 const BRANCH_KEYS: &str = "comm,dso_from,symbol_from,symbol_to,cycles";
@@ -22,76 +19,6 @@ pub const MEMORY_KEYS: &str =
     "local_weight,mem,symbol,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat,local_p_stage_cyc";
 /// System calls and page faults, as kernels have named their entry points over the years.
 const DEFAULT_PARENT: &str = "^(__(x64|ia32|arm64|riscv)_)?sys_|^(do|exc)_page_fault";
-
-/// The value of `--sort` or `--fields`. With a `+` in front, it adds to the default.
-#[derive(Clone)]
-pub struct Columns {
-    text: String,
-    pub columns: Vec<Column>,
-    /// The keys that follow another within braces.
-    joined: Vec<&'static SortKey>,
-    adds: bool,
-}
-
-impl Default for Columns {
-    fn default() -> Self {
-        Self { text: "+".into(), columns: Vec::new(), joined: Vec::new(), adds: true }
-    }
-}
-
-impl FromValue for Columns {
-    fn from_value(value: &OsStr) -> Result<Self> {
-        let text = value.to_string_lossy();
-        if text.trim_matches(['+', '{', '}', ',', ' ']).is_empty() {
-            bail!("`{text}` names no key");
-        }
-        // An unknown name may be a tracepoint's field, which only the recording can tell.
-        Self::parse(&text, |name| Ok(Vec::from_iter(Column::named(name))))
-    }
-}
-
-/// The columns that a name stands for. A field goes before a key whose name merely starts so.
-fn columns_named(name: &str, traces: &TraceKeys) -> Result<Vec<Column>> {
-    let is_key = name != "trace" && Column::all().any(|(known, _)| known == name);
-    let fields = if is_key { Vec::new() } else { traces.named(name) };
-    if !fields.is_empty() {
-        return Ok(fields);
-    }
-    if name.contains(['.', '*']) || name == "trace_fields" {
-        bail!("`{name}` matches no field of exactly one tracepoint; `evlist --trace-fields` lists them");
-    }
-    Column::named(name).map(|column| vec![column]).with_context(|| {
-        let names = || Column::all().map(|(name, _)| -> &str { name });
-        let all = || format!("; there are {}", Vec::from_iter(names()).join(", "));
-        format!(
-            "`{name}` is not a supported key{}",
-            did_you_mean(name, names().chain(traces.field_names())).unwrap_or_else(all)
-        )
-    })
-}
-
-impl Columns {
-    fn parse(text: &str, named: impl Fn(&str) -> Result<Vec<Column>>) -> Result<Self> {
-        let (mut columns, mut joined) = (Vec::new(), Vec::new());
-        // Every other part is within braces.
-        for (index, part) in text.trim_start_matches('+').split(['{', '}']).enumerate() {
-            let names = part.split([',', ' ']).filter(|name| !name.is_empty());
-            let part = names.map(&named).collect::<Result<Vec<_>>>()?.concat();
-            joined.extend(Table::new(&part, &[]).keys().skip(1).filter(|_| index % 2 == 1));
-            columns.extend(part);
-        }
-        Ok(Self { text: text.into(), columns, joined, adds: text.starts_with('+') })
-    }
-
-    /// These columns as one recording has them. Only here is an unknown name refused.
-    pub fn with_tracepoints(&self, traces: &TraceKeys) -> Result<Self> {
-        Self::parse(&self.text, |name| columns_named(name, traces))
-    }
-
-    pub fn or(&self, default: impl IntoIterator<Item = Column>) -> Vec<Column> {
-        default.into_iter().filter(|_| self.adds).chain(self.columns.iter().copied()).collect()
-    }
-}
 
 /// The options that shape a table.
 #[derive(Clone, Default)]
@@ -209,7 +136,7 @@ impl TableOptions {
         let order = graph.order.unwrap_or(default_order);
         let table = self.table(
             (children, Wall::is_shown_by(header)),
-            Columns::parse(self.default_keys(unit, traces), |name| columns_named(name, traces))?.columns,
+            Columns::named(self.default_keys(unit, traces), traces)?.columns,
         );
         let query = Query {
             parent: self.parent(&table, order)?,

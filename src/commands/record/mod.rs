@@ -4,20 +4,19 @@ mod mem;
 mod options;
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use perfx_record::record::{Destination, Recording, Summary, record};
 use perfx_record::sample::CallGraph;
+use perfx_view::text::megabytes;
 
 pub use mem::MemRecord;
 pub use options::rates_and_rings;
 
-use super::measuring::{Events, notifier};
-use crate::cli::{Command, Context, Operands, Options, Terminal};
+use super::measuring::{Events, notifier, sign};
+use crate::cli::{Command, Context, Operands, Options, Terminal, is_pipe};
 
 /// The settings of a recording, which other commands can embed.
 #[derive(Default)]
@@ -65,8 +64,7 @@ impl Record {
         recording.supervision.command = command;
         recording.supervision.show_attributes = self.verbose > 1;
         recording.cache = context.buildid_dir.clone().filter(|_| !self.no_cache);
-        recording.version = super::version::as_perf();
-        recording.command_line = context.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        sign(&mut recording, context);
         let summary = record(&recording, destination, &self.events.machine, &notifier(terminal))?;
         warn_of_losses(&summary, terminal);
         Ok(summary)
@@ -95,10 +93,10 @@ impl Command for Record {
             return Ok(ExitCode::SUCCESS);
         }
         // As with perf, `record COMMAND | report` needs no `-o-`.
-        self.output = self.output.or_else(|| is_piped().then(|| "-".into()));
+        self.output = self.output.or_else(|| is_pipe(std::io::stdout()).then(|| "-".into()));
         let destination = self.destination();
         let Summary { ending, path, size, samples, .. } = self.record(command, destination, context)?;
-        let (megabytes, name) = (size as f64 / f64::from(1 << 20), path.unwrap_or("-".into()));
+        let (megabytes, name) = (megabytes(size), path.unwrap_or("-".into()));
         context.terminal.say(format!(
             "[ perf record: Captured and wrote {megabytes:.3} MB {} ({samples} samples) ]",
             name.display()
@@ -107,17 +105,15 @@ impl Command for Record {
     }
 }
 
-fn is_piped() -> bool {
-    let stdout = std::io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from);
-    stdout.and_then(|stdout| stdout.metadata()).is_ok_and(|found| found.file_type().is_fifo())
-}
-
 fn warn_of_losses(&Summary { samples, lost, throttled, .. }: &Summary, terminal: &Terminal) {
     if lost > 0 {
         let share = 100.0 * lost as f64 / (samples + lost) as f64;
         terminal.warn(format!("lost {lost} samples ({share:.2}%); sample less often, or raise `-m`"));
     }
     if throttled > 0 {
-        terminal.warn(format!("the kernel paused sampling {throttled} times to keep within kernel.perf_event_max_sample_rate; sample less often"));
+        terminal.warn(format!(
+            "the kernel paused sampling {throttled} times to keep within kernel.perf_event_max_sample_rate; \
+             sample less often"
+        ));
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use perfx_binary::Draft;
 use perfx_data::EventId;
-use perfx_view::text::escape;
+use perfx_view::text::{escape, megabytes};
 
 use crate::commands::analysis::Recording;
 
@@ -71,7 +71,7 @@ impl EventFiles {
     pub fn finish(self) -> io::Result<String> {
         let finish = |mut file: EventFile| {
             file.finish().map_err(|cause| file.blame(cause))?;
-            let megabytes = file.bytes as f64 / f64::from(1 << 20);
+            let megabytes = megabytes(file.bytes as u64);
             Ok(format!("[ perf script: Wrote {megabytes:.3} MB {} ({} samples) ]\n", file.path.display(), file.samples))
         };
         self.files.into_iter().map(finish).collect()

@@ -10,7 +10,7 @@ use perfx_data::CpuMode;
 use perfx_record::Ending;
 use perfx_view::top::{Limits, Watched, page};
 use perfx_view::tui::{Document, Feed, Source};
-use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcsetattr};
 
 use super::feed::{Ended, Sampled};
 use crate::cli::{ColorChoice, Context, FromValue, Options};
@@ -126,8 +126,7 @@ pub fn run(
 impl Printer<'_> {
     fn print(&self) -> Result<()> {
         let is_screen = self.context.terminal.is_interactive();
-        let size = tcgetwinsize(stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
-        let (width, height) = size.map(|size| (usize::from(size.ws_col), usize::from(size.ws_row))).unzip();
+        let (width, height) = self.context.terminal.size().unzip();
         let Settings { limits, symbol } = &self.settings;
         let rows = limits.rows.or(height.is_none().then_some(PLAIN_LINES));
         let watched =

@@ -86,7 +86,8 @@ impl Hits {
             self.waiting.push(Some(file.clone()));
             self.waiting.len() - 1
         });
-        if self.policy == BuildIds::All {
+        // Every header lists the vdso, and nothing but the cache can have it once the kernel has changed.
+        if self.policy == BuildIds::All || mapping.path == b"[vdso]" {
             self.found.extend(self.waiting[index].take().map(|file| Hit { file, threads: [mapping.tid, mapping.pid] }));
         } else if self.waiting[index].is_some() {
             let pages =
@@ -177,6 +178,13 @@ mod tests {
         let mut paths = Vec::new();
         hits.end_round(|hit| paths.push(String::from_utf8(hit.file.path).unwrap()));
         paths
+    }
+
+    #[test]
+    fn the_vdso_is_kept_without_a_sample() {
+        let mut hits = Hits::new(BuildIds::Hit);
+        hits.add_mapping(&mapping(1, 0x10000, "[vdso]"));
+        assert_eq!(round(&mut hits), ["[vdso]"]);
     }
 
     #[test]

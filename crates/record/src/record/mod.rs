@@ -1,7 +1,7 @@
 //! From the rings to a file.
 //!
 //! ```text
-//! rings -> this thread: Sampler -> rounds -> Sink's thread: unwind, pair waits, note hits, compress, write -> file
+//! rings -> this thread: Pump -> rounds -> Sink's thread: unwind, pair waits, note hits, compress, write -> file
 //!                                                          \-> Keeper's threads: the build-id cache
 //! ```
 //!
@@ -12,6 +12,7 @@ mod hits;
 mod keeper;
 mod kernel;
 mod output;
+mod pump;
 mod rewriter;
 mod shrinking;
 mod sink;
@@ -20,8 +21,8 @@ mod waits;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use perfx_binary::{BuildIdCache, Locator, Settings};
@@ -31,14 +32,11 @@ use crate::sample::{Sampler, Sampling};
 use crate::{Ending, Machine, Notify, Supervision, Supervisor, Target};
 use keeper::Keeper;
 use output::Files;
+use pump::Pump;
 use rewriter::Rewriter;
-use sink::{Message, Sink};
+use sink::Sink;
 use tasks::Tasks;
 
-/// The longest that a sample stays in a ring, and so the most that a killed recorder loses.
-const TICK: Duration = Duration::from_millis(100);
-/// The same where a reader asks for them.
-const SLOW_TICK: Duration = Duration::from_secs(10);
 /// The most bytes that wait for the sink.
 const BACKLOG: usize = 512 << 20;
 
@@ -192,77 +190,4 @@ fn usual_events(sampling: &Sampling, machine: &Machine) -> Result<Vec<Event>> {
     let mut events = crate::event::parse(if sampling.off_cpu { "cpu-clock" } else { "cycles:P" }, machine)?;
     events.iter_mut().for_each(|event| event.wishes.implicit = true);
     Ok(events)
-}
-
-/// The loop that keeps the rings empty.
-struct Pump<'a> {
-    sampler: &'a mut Sampler,
-    messages: SyncSender<Message>,
-    /// Buffers that the sink is done with. The first says that it has written what was there before.
-    spare: Receiver<Vec<u8>>,
-    /// How often the rings are emptied each time.
-    passes: usize,
-}
-
-impl Pump<'_> {
-    /// If the sink ends first, so does this, and the sink tells why.
-    fn run(mut self, supervisor: &mut Supervisor, recording: &Recording) -> Result<()> {
-        if !self.await_sink() {
-            return Ok(());
-        }
-        if !recording.supervision.starts_disabled() {
-            self.sampler.start_sampling()?;
-        }
-        supervisor.start(self.sampler.counters())?;
-        let mut is_heard = self.send(Message::Begun) && (!recording.sampling.off_cpu || self.pass_round(Vec::new()));
-        let storage = &recording.storage;
-        let next_due = || storage.switch_every.and_then(|period| Instant::now().checked_add(period));
-        let (mut next_switch, interval) = (next_due(), if recording.on_demand { SLOW_TICK } else { TICK });
-        while is_heard {
-            let tick = Instant::now() + interval;
-            let news = self.sampler.wait(supervisor, next_switch.map_or(tick, |due| due.min(tick)))?;
-            if news.stop {
-                break;
-            }
-            if next_switch.is_some_and(|due| due <= Instant::now()) || news.switch_output && storage.switch_on_signal {
-                next_switch = next_due();
-                let batch = self.everything()?;
-                is_heard = self.send(Message::Round(batch)) && self.send(Message::Switch);
-            } else {
-                is_heard = (0..self.passes).all(|_| self.pass_round(self.spare.try_recv().unwrap_or_default()));
-            }
-        }
-        self.sampler.stop()?;
-        let mut batch = self.everything()?;
-        self.sampler.report_losses(&mut batch);
-        self.send(Message::Round(batch));
-        Ok(())
-    }
-
-    /// Drains while the sink reads `/proc`. False if the sink has failed.
-    fn await_sink(&mut self) -> bool {
-        loop {
-            match self.spare.recv_timeout(TICK / 10) {
-                Err(RecvTimeoutError::Timeout) => self.pass_round(Vec::new()),
-                answer => return answer.is_ok(),
-            };
-        }
-    }
-
-    /// False once the sink has ended, because it is full or has failed.
-    fn send(&self, message: Message) -> bool {
-        self.messages.send(message).is_ok()
-    }
-
-    fn pass_round(&mut self, mut batch: Vec<u8>) -> bool {
-        self.sampler.take(&mut batch);
-        self.send(Message::Round(batch))
-    }
-
-    fn everything(&mut self) -> Result<Vec<u8>> {
-        let mut batch = Vec::new();
-        self.sampler.snapshot(&mut batch)?;
-        self.sampler.take(&mut batch);
-        Ok(batch)
-    }
 }

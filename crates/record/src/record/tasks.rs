@@ -15,7 +15,7 @@ use super::Recording;
 use super::hits::MappedFile;
 use super::keeper::build_id_of;
 use super::kernel::kernel_code;
-use crate::open::cgroup_root;
+use crate::cgroup::cgroup_root;
 use crate::target::parent_of;
 use crate::{Scope, Thread};
 

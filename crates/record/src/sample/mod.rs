@@ -8,6 +8,7 @@ mod duplicates;
 mod options;
 mod registers;
 mod ring;
+mod ring_size;
 mod sampler;
 mod sleepers;
 mod stack_copy;

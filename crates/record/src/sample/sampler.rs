@@ -1,11 +1,10 @@
 //! Open sampling events, and the rings that they share: one for each CPU, or for each thread.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use perfx_data::sample::Head;
 use perfx_data::sideband::Sideband;
 use perfx_data::{AttrFlags, EventId, Group, Header, ReadFormat, Record};
@@ -14,22 +13,15 @@ use super::Sampling;
 use super::attributes::Plan;
 use super::duplicates::Duplicates;
 use super::ring::Ring;
+use super::ring_size::largest_rings;
 use super::sleepers::Sleepers;
 use super::stack_copy::append_trimmed;
 use crate::counter::Site;
 use crate::event::{Event, groups};
-use crate::machine::kernel_setting;
 use crate::open::{Counters, Opened, Tolerance};
 use crate::supervisor::News;
 use crate::{Machine, Scope, Supervisor, Target};
 
-/// What the kernel lets every user lock for each CPU.
-const USUAL_RING: usize = 512 << 10;
-const LARGEST_RING: usize = 32 << 20;
-/// Holds any one record.
-const SMALLEST_RING: usize = 128 << 10;
-/// All rings together stay below this, unless there are thousands.
-const RING_BUDGET: usize = 256 << 20;
 /// Each pass finds the threads that were started by those which the last pass found.
 const ATTACH_PASSES: usize = 8;
 
@@ -233,56 +225,6 @@ fn connect(counters: &Counters, asked_size: Option<usize>) -> Result<Vec<Channel
         channels.push(Channel { ring, backward, writers });
     }
     Ok(channels)
-}
-
-/// Rings of the size that was asked for, or else of the largest useful one that the user may lock.
-fn largest_rings(
-    events: &[Event],
-    count: usize,
-    asked: Option<usize>,
-    map_all: impl Fn(usize) -> std::io::Result<Vec<Ring>>,
-) -> Result<Vec<Ring>> {
-    let page = rustix::param::page_size();
-    let mut size = asked.unwrap_or_else(|| usual_size(events, count)).next_power_of_two().max(page);
-    let largest_copy = events.iter().map(|event| event.attr.sample_stack_user as usize).max().unwrap_or(0);
-    ensure!(
-        size > largest_copy,
-        "a ring of {size} bytes cannot hold a sample with {largest_copy} bytes of stack; raise `-m`"
-    );
-    loop {
-        match map_all(size) {
-            Ok(rings) => return Ok(rings),
-            Err(error) if !matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::OutOfMemory) => {
-                return Err(error).with_context(|| format!("cannot map a ring of {size} bytes"));
-            }
-            Err(_) if asked.is_none() && size / 2 >= page.max(2 * largest_copy) => size /= 2,
-            Err(_) => bail!(
-                "no permission to lock {count} rings of {} kB; lower `-m`, or raise `ulimit -l` or \
-                 kernel.perf_event_mlock_kb, which is {}",
-                size >> 10,
-                kernel_setting("perf_event_mlock_kb").unwrap_or_default()
-            ),
-        }
-    }
-}
-
-/// Room for an eighth of a second of samples, so that a recorder that waits for a CPU loses none.
-fn usual_size(events: &[Event], rings: usize) -> usize {
-    const USUAL_SAMPLE: u64 = 256;
-    const GUESSED_FREQUENCY: u64 = 4000;
-    let bytes_per_second = |event: &Event| {
-        let rate =
-            if event.attr.flags.contains(AttrFlags::FREQ) { event.attr.sample_period } else { GUESSED_FREQUENCY };
-        // A recorder that unwinds competes with the workload for longer.
-        let margin = if event.rewriting.unwound.is_some() { 2 } else { 1 };
-        rate.saturating_mul(margin * (USUAL_SAMPLE + u64::from(event.attr.sample_stack_user)))
-    };
-    let wanted =
-        events.iter().filter(|event| !event.attr.is_dummy()).map(bytes_per_second).fold(0, u64::saturating_add) / 8;
-    let affordable = 1 << (RING_BUDGET / rings.max(1)).max(1).ilog2();
-    // The copies that mend frame pointers must not leave room for fewer samples.
-    let least = if events.iter().any(|event| event.rewriting.unwound.is_some()) { 4 * USUAL_RING } else { USUAL_RING };
-    (wanted.min(LARGEST_RING as u64) as usize).max(least).min(affordable).max(SMALLEST_RING)
 }
 
 fn header_of(counters: &Counters) -> Result<Header> {

@@ -83,7 +83,7 @@ impl Sleepers {
 
 /// Appends the sample that the kernel would have taken when a thread fell asleep.
 fn write_if_asleep(attr: &Attr, head: Head, buffer: &mut [u8], out: &mut Vec<u8>) {
-    let path = |file: &str| format!("/proc/{}/task/{}/{file}", head.pid, head.tid);
+    let path = |file: &str| Thread { pid: head.pid, tid: head.tid }.file(file);
     let (status, call) = (std::fs::read(path("stat")).unwrap_or_default(), std::fs::read_to_string(path("syscall")));
     let state = status.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1));
     if !state.is_some_and(|state| b"SDITt".contains(state))

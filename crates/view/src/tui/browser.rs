@@ -20,7 +20,7 @@ use super::layout::{Layout, WantedType};
 use super::overlay::{Outcome, Overlay};
 use super::report::Report;
 use super::screen::{Legend, Request, Screen, Shell};
-use super::task::Task;
+use super::task::{Task, lone_thread};
 use super::{Document, Shelf, chrome, theme};
 
 /// A wait that is shorter shows no spinner.
@@ -97,7 +97,7 @@ impl<'a> Browser<'a> {
             }
         };
         let next_refresh = document.source.feed().map(|feed| Instant::now() + feed.interval());
-        let pool = document.source.feed().and_then(|_| crate::top::lone_thread().ok());
+        let pool = document.source.feed().and_then(|_| lone_thread().ok());
         let (document, chore) = (Arc::new(document), Task::idle());
         let (request, overlay, status) = Default::default();
         let shell =

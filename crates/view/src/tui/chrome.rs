@@ -5,8 +5,9 @@ use std::time::Duration;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, Pen, Target, counted, grouped};
+use super::canvas::{Canvas, Pen, Target};
 use super::screen::{Legend, Shell};
+use super::words::{counted, grouped};
 use super::{Pulse, theme};
 use crate::text::percent;
 

@@ -18,13 +18,13 @@ use ratatui::layout::Rect;
 
 use super::Document;
 use super::browser::Choose;
-use super::canvas::{Canvas, Target, below_header, counted, grouped};
+use super::canvas::{Canvas, Target, below_header};
 use super::chrome::Heading;
 use super::cursor::Cursor;
 use super::overlay::{Overlay, Typed};
-use super::report::events_label;
 use super::screen::{Binding, Legend, Screen, Shell, bind, reply};
 use super::task::Task;
+use super::words::{counted, events_label, grouped};
 use crate::annotate::{self, Form, OffsetLevel, Style, percent_type_name};
 use crate::text::{escape, percent};
 

@@ -11,14 +11,14 @@ use perfx_profile::{FunctionId, Snapshot};
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
-use super::canvas::{Canvas, Pen, Target, counted};
+use super::canvas::{Canvas, Pen, Target};
 use super::chrome::Heading;
 use super::code::{Code, Row, describe};
 use super::overlay::{Overlay, Typed};
-use super::report::events_label;
 use super::screen::{Binding, Legend, Screen, Shell, bind, reply};
 use super::task::Task;
 use super::theme;
+use super::words::{counted, events_label};
 use crate::text::percent;
 
 /// Boxes with a smaller percentage of the whole are left out.

@@ -7,14 +7,14 @@ use perfx_profile::query::{Filter, HotType, LayoutLine, Part, Traffic, TypeProfi
 use perfx_profile::{Cost, Detail, FileId, Needs, Snapshot};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Pen, Target, below_header, counted, figure};
+use super::canvas::{Canvas, Pen, Target, below_header};
 use super::chrome::Heading;
 use super::code::Code;
 use super::cursor::Cursor;
 use super::overlay::Overlay;
-use super::report::events_label;
 use super::screen::{Binding, Legend, Screen, Shell, bind, reply};
 use super::task::Task;
+use super::words::{counted, events_label, figure};
 use super::{Document, Source, theme};
 use crate::annotate::{Figure, Style, percent_type_name};
 use crate::data_types::{declaration, explanation, statistics};

@@ -6,10 +6,11 @@ use ratatui::text::Span;
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::UnicodeWidthStr;
 
-use super::canvas::{Canvas, Pen, Target, Targets, fit, wrap};
+use super::canvas::{Canvas, Pen, Target, Targets};
 use super::cursor::Cursor;
 use super::screen::{Legend, Reply, Screen, Shell};
 use super::theme;
+use super::words::{fit, wrap};
 use crate::text::escape;
 
 /// The width of the widest window.

@@ -16,11 +16,12 @@ use ratatui::layout::Rect;
 use sheet::{Order, Sheet, Twig};
 
 use super::Document;
-use super::canvas::{Canvas, Target, below_header, counted};
+use super::canvas::{Canvas, Target, below_header};
 use super::chrome::Heading;
 use super::cursor::Cursor;
 use super::screen::{Legend, Screen, Shell};
 use super::task::Task;
+use super::words::{counted, events_label};
 use crate::report::short_count;
 
 /// One step inwards, which Esc takes back.
@@ -184,11 +185,6 @@ impl Report {
 /// The key that a search looks at: the symbol, or else the last.
 fn searched_key(query: &Query) -> Option<&'static SortKey> {
     query.table.keys().find(|key| key.names_functions()).or(query.table.keys().last())
-}
-
-/// The names of some events, for a title.
-pub fn events_label(header: &perfx_data::Header, events: &[EventId]) -> String {
-    Vec::from_iter(events.iter().map(|&event| &*header.event(event).name)).join(", ")
 }
 
 impl Screen for Report {

@@ -24,6 +24,11 @@ impl<T> Default for Task<T> {
     }
 }
 
+/// A pool of one thread. The queries of a live profile are small, and waking others would cost more than they do.
+pub fn lone_thread() -> Result<rayon::ThreadPool> {
+    Ok(rayon::ThreadPoolBuilder::new().num_threads(1).build()?)
+}
+
 /// Wakes the browser when the work ends, even by a panic.
 struct Alarm(Sender<Message>);
 

@@ -10,8 +10,9 @@ use ratatui::style::Style as Look;
 use super::arrows::{Arrows, Jump};
 use crate::annotate::{ALIGNED_BYTES, Form, OffsetLevel, Page, Row, Style, Words, flow_mark, path_text};
 use crate::source::Sources;
-use crate::tui::canvas::{Pen, figure};
+use crate::tui::canvas::Pen;
 use crate::tui::theme;
+use crate::tui::words::figure;
 
 /// How far from the start of an instruction its field is named.
 const DATA_COLUMN: usize = 28;

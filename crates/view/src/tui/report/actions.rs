@@ -9,13 +9,13 @@ use perfx_profile::{FunctionId, KnownType};
 use super::outline::{Fold, Folds};
 use super::{Report, Zoom};
 use crate::report;
-use crate::text::escape;
-use crate::tui::canvas::fit;
+use crate::text::{escape, megabytes};
 use crate::tui::code::{Code, Row, describe};
 use crate::tui::flame::FlameGraph;
 use crate::tui::layout::{Layout, WantedType};
 use crate::tui::overlay::{Overlay, Typed};
 use crate::tui::screen::{Binding, Request, Shell, bind, reply};
+use crate::tui::words::fit;
 
 /// The room for a name in the menu.
 const NAME_WIDTH: usize = 48;
@@ -388,7 +388,7 @@ impl Report {
         if paths.is_empty() {
             return shell.warn("This folder has no recording");
         }
-        let size = |path: &Path| path.metadata().map_or(0.0, |about| about.len() as f64 / f64::from(1 << 20));
+        let size = |path: &Path| path.metadata().map_or(0.0, |about| megabytes(about.len()));
         let items = paths.iter().map(|path| (path.display().to_string(), format!("{:.1} MB", size(path)))).collect();
         let take = move |_: &mut Self, index: usize, shell: &mut Shell| match shell
             .shelf

@@ -10,8 +10,9 @@ use super::outline::Line;
 use super::sheet::{Sheet, Table, Twig};
 use crate::report::GraphValue;
 use crate::text::percent;
-use crate::tui::canvas::{Pen, Target, grouped};
+use crate::tui::canvas::{Pen, Target};
 use crate::tui::theme;
+use crate::tui::words::grouped;
 
 const GAP: usize = 2;
 const SHARE_WIDTH: usize = "100.00%".len();

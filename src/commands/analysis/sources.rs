@@ -12,8 +12,11 @@ use perfx_profile::{Detail, Files, Gaps, Names, Needs, Profile, Selection, Sessi
 use perfx_view::export::Quantity;
 
 use super::events::EventChoice;
-use crate::cli::{Context, Options};
-use crate::commands::analysis::{FilterOptions, Input, Recording, SymbolOptions};
+use super::{FilterOptions, Input, Recording, SymbolOptions};
+use crate::cli::{Content, Context, Destination, Options};
+
+/// What to say where nothing is left to show.
+pub const NO_SAMPLES: &str = "there are no samples, or none that the options choose";
 
 /// The options that `export` and `flamegraph` share.
 #[derive(Default)]
@@ -103,6 +106,12 @@ impl<'a> Sources<'a> {
         })
     }
 
+    /// Opens the output, which must be none of the inputs.
+    pub fn destination(&self, path: &Path, content: Content) -> Result<Destination> {
+        let inputs = Vec::from_iter(self.inputs.iter().filter_map(|input| input.path.as_deref()));
+        Destination::open(path, content, &inputs, self.context)
+    }
+
     /// What the chosen samples measure, once a recording has been read.
     pub fn quantity(&self) -> Option<Quantity> {
         self.options.events.quantity()
@@ -131,12 +140,10 @@ impl<'a> Sources<'a> {
         read: impl FnOnce(Session) -> Result<T>,
     ) -> Result<T> {
         let selection = self.selection(index, &recording)?;
-        let progress = recording.progress(self.context);
-        let advance = |bytes| progress.advance(bytes);
-        let mut session = recording.into_session(self.locator.clone(), detail);
-        (session.selection, session.max_stack, session.progress) =
-            (selection, self.options.symbols.max_stack, &advance);
-        read(session)
+        recording.read(self.context, self.locator.clone(), detail, |mut session| {
+            (session.selection, session.max_stack) = (selection, self.options.symbols.max_stack);
+            read(session)
+        })
     }
 
     /// Folds the input with this index. `threads` keeps those of the same name apart.

@@ -1,14 +1,14 @@
-//! Where an export or a picture goes.
+//! Where an output goes that the user can send elsewhere with `-o`.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
+use perfx_profile::is_recording;
 
-use crate::cli::Context;
-use crate::commands::analysis::{Draft, Input};
+use super::{Context, Draft};
 
 /// What is written.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub struct Destination {
 
 impl Destination {
     /// `path` is `-` for standard output.
-    pub fn open(path: &Path, content: Content, inputs: &[Input], context: &Context) -> Result<Self> {
+    pub fn open(path: &Path, content: Content, inputs: &[&Path], context: &Context) -> Result<Self> {
         if path == "-" {
             let is_fit = content.is_text || !io::stdout().is_terminal();
             ensure!(is_fit, "this format is not for the terminal; redirect it, or name a file after -o");
@@ -41,8 +41,7 @@ impl Destination {
             return Ok(Self { writer: Box::new(BufWriter::new(file)), draft: None });
         }
         let identity = |path: &Path| path.metadata().ok().map(|about| (about.dev(), about.ino()));
-        let is_input =
-            inputs.iter().filter_map(|input| identity(input.path.as_ref()?)).any(|it| Some(it) == identity(path));
+        let is_input = inputs.iter().filter_map(|input| identity(input)).any(|it| Some(it) == identity(path));
         ensure!(!is_input, "{} is an input too, and would be lost; name another file to write", path.display());
         ensure!(
             !is_recording(path),
@@ -62,9 +61,4 @@ impl Destination {
         write(&mut *self.writer).and_then(|()| self.writer.flush()).context("cannot write the output")?;
         self.draft.map_or(Ok(()), Draft::commit)
     }
-}
-
-fn is_recording(path: &Path) -> bool {
-    let mut start = [0; 8];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && perfx_data::is_recording(&start)
 }

@@ -1,27 +1,19 @@
-//! `perfx export`, and what it shares with `flamegraph` and `data convert`.
-
-mod destination;
-mod events;
-mod sources;
+//! `perfx export`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-pub use destination::{Content, Destination};
 use perfx_profile::query::{ChainOrder, Picker, Side, Stacks};
 use perfx_profile::stream::Slice;
 use perfx_view::export::firefox::Firefox;
 use perfx_view::export::folded;
 use perfx_view::export::parquet::Parquet;
 use perfx_view::export::pprof::Pprof;
-pub use sources::{Folded, Needed, SourceOptions, Sources};
 
-use crate::cli::{Command, Context, FromValue, Operands, Options};
-
-/// What to say where nothing is left to show.
-pub const NO_SAMPLES: &str = "there are no samples, or none that the options choose";
+use super::analysis::{Folded, NO_SAMPLES, Needed, SourceOptions, Sources};
+use crate::cli::{Command, Content, Context, Destination, FromValue, Operands, Options};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
@@ -91,7 +83,7 @@ impl Command for Export {
             is_text: matches!(format, Format::Folded | Format::Firefox),
             is_private: format == Format::Pprof,
         };
-        let out = Destination::open(&output, content, &sources.inputs, context)?;
+        let out = sources.destination(&output, content)?;
         let has_samples = match format {
             Format::Folded => export_folded(&mut sources, out),
             Format::Pprof => export_pprof(&mut sources, out),
