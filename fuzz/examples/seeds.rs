@@ -5,7 +5,7 @@ use std::io::Read;
 
 use perfx_data::sample::{Branches, Tail};
 use perfx_data::{CpuMode, SampleType};
-use perfx_fuzz::{SEPARATOR, corpus, symfs};
+use perfx_fuzz::{COMMANDS, SEPARATOR, corpus, symfs};
 use perfx_testkit::{Scratch, Story};
 
 const KALLSYMS: &str = "ffffffff81000000 T _text\nffffffff81000040 t work\nffffffff81000040 W alias\n\
@@ -35,12 +35,13 @@ const BUILDS: [&str; 15] = [
      objcopy --add-section .gnu_debugdata=mini.xz program",
 ];
 
-const RECORDINGS: [&str; 7] = [
+const RECORDINGS: [&str; 8] = [
     "-F 300 -g -k monotonic --sample-cpu",
     "-F 300 --call-graph dwarf,512 --no-buildid-mmap",
     "-F 300 -e {cpu-clock,task-clock}:S -s --switch-events --latency",
     "-e page-faults -c 40 -d -W --namespaces --all-cgroups -I --data-page-size",
     "-e sched:sched_switch -e sched:sched_process_exec -c 1 -g",
+    "-e sched:sched_switch -e sched:sched_stat_runtime -g",
     "-F 300 --off-cpu -g",
     "-F 300 -g -z",
 ];
@@ -117,7 +118,7 @@ impl Seeds {
         fs::write(root.join("perf.data"), all.get(1).unwrap_or(&all[0])).expect("a writable file");
         for recording in all {
             self.add("reader", &recording);
-            (0..32).for_each(|command| self.add("commands", [&recording[..], &[command]].concat()));
+            (0..COMMANDS.len() as u8).for_each(|command| self.add("commands", [&recording[..], &[command]].concat()));
         }
     }
 

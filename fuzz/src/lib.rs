@@ -4,6 +4,7 @@
 //! scratch folder, starts a program that the input names, or uses the network.
 
 mod images;
+mod mutation;
 mod packed;
 mod recordings;
 mod texts;
@@ -12,8 +13,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use images::{dwarf, elf, lists};
+pub use mutation::mutate;
 pub use packed::archive;
-pub use recordings::{commands, reader, tracepoints};
+pub use recordings::{COMMANDS, commands, reader, tracepoints};
 pub use texts::text;
 
 /// Stands between the two parts of an input that has two, such as a program and its split DWARF.

@@ -32,13 +32,13 @@ pub fn reader(input: &[u8]) {
 }
 
 /// Between them they reach the timeline, the fold, the stream, each query and each view that needs no terminal.
-const COMMANDS: [&str; 32] = [
+pub const COMMANDS: [&str; 36] = [
     "report -i INPUT SYMBOLS --stdio",
     "report -i INPUT SYMBOLS --stdio --no-children -g fractal,0,callee,address -n --show-cpu-utilization",
     "report -i INPUT SYMBOLS --stdio -g folded,0,caller,period --inline -s srcline,srcfile,symoff,addr,parent",
     "report -i INPUT SYMBOLS --stdio -H -s tgid,cpu,time,cgroup,comm_nodigit,symbol_size,dso_size,weight --group",
     "report -i INPUT SYMBOLS --stdio --latency -T",
-    "report -i INPUT SYMBOLS --stdio --wall --time 10%-80%",
+    "report -i INPUT SYMBOLS --stdio --time 10%-80%",
     "report -i INPUT SYMBOLS --stdio --branch-history",
     "report -i INPUT SYMBOLS --stdio -b -s symbol_from,srcline_to,addr_to,mispredict,cycles",
     "report -i INPUT SYMBOLS --stdio -s type,typeoff,typecln,trace",
@@ -51,7 +51,7 @@ const COMMANDS: [&str; 32] = [
     "script -i INPUT SYMBOLS",
     "script -i INPUT SYMBOLS -D",
     "script -i INPUT SYMBOLS -F +srcline,+srccode,+misc,+dsoff,+insn,+disasm --inline --deltatime",
-    "script -i INPUT SYMBOLS -F +tod,+uregs --reltime --ns",
+    "script -i INPUT SYMBOLS -F +uregs --reltime --ns",
     "script -i INPUT SYMBOLS -F +addr,+data_src,+weight",
     "script -i INPUT SYMBOLS -F +brstack,+brstacksym,+brstackoff",
     "script -i INPUT SYMBOLS --show-mmap-events --show-task-events --show-switch-events --show-lost-events \
@@ -66,6 +66,10 @@ const COMMANDS: [&str; 32] = [
     "evlist -i INPUT -v -g --trace-fields",
     "buildid-list -i INPUT",
     "inject -i INPUT -s -o INPUT.out",
+    "inject -i INPUT --convert-callchain --mmap2-buildid-all -o INPUT.out",
+    "inject -i INPUT -b -o -",
+    "script -i INPUT SYMBOLS -F +tod",
+    "report -i INPUT SYMBOLS --stdio --wall",
 ];
 
 /// A recording, and a last byte that chooses the command.
@@ -93,6 +97,19 @@ pub fn tracepoints(input: &[u8]) {
         tracepoint.write_fields(sample, &mut out);
         for (index, _) in tracepoint.own_fields().take(16) {
             tracepoint.field_text(index, index % 2 == 0).write(sample, &symbols, &mut out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// A command that is refused for its options would fuzz nothing, unnoticed.
+    #[test]
+    fn every_command_line_is_understood() {
+        for line in super::COMMANDS {
+            let words = ["perfx"].into_iter().chain(line.split(' ')).map(Into::into);
+            let error = perfx::dispatch(words.filter(|word| word != "SYMBOLS")).expect_err("there is no such input");
+            assert!(format!("{error:#}").contains("cannot read INPUT"), "{line}: {error:#}");
         }
     }
 }
