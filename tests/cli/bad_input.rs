@@ -216,3 +216,20 @@ fn a_section_that_would_inflate_too_far_is_named() {
     scratch.write("prog", bytes);
     assert_contains(&perfx_stderr(&scratch, "report --stdio", 0), "prog: its sections would inflate to 1024 MB");
 }
+
+#[test]
+fn a_damaged_sample_leaves_nothing_behind_for_the_next_block() {
+    let scratch = Scratch::default();
+    let mut story = Story::new(&scratch, SampleType::empty());
+    let with_stacks = story.add_event("task-clock", Story::attr(SampleType::CALLCHAIN));
+    story.samples(5000, "0x10").head.id = with_stacks;
+    // The chain's length stands before its marker and its one address.
+    let length = story.samples(1, "0x10").records.len() - 24;
+    story.records[length..][..8].fill(0x7f);
+    story.head.id = 1;
+    story.samples(600, "0x10").save("perf.data");
+    for command in ["script", "report --stdio"] {
+        let ended = perfx_command(&scratch, command).env("RAYON_NUM_THREADS", "1").output().unwrap();
+        assert_contains(&String::from_utf8_lossy(&ended.stderr), "perf.data is damaged at offset");
+    }
+}

@@ -90,6 +90,7 @@ impl Folder<'_> {
         if leaves.costs.size() > LARGEST_RAW_TABLE {
             std::mem::take(leaves).settle(&mut tally.rows);
         }
+        leaves.costs.start_block();
         if tally.raw.size() > LARGEST_RAW_TABLE {
             tally.raw.clear();
             tally.row_of_raw.clear();

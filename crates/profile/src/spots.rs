@@ -108,6 +108,11 @@ impl<T: Copy + Default> Spots<T> {
         Occasion(u64::from(self.last) << 32 | u64::from(event.0) << 8)
     }
 
+    /// Starts a block. One that turned out to be damaged has left notes that were never visited.
+    pub fn start_block(&mut self) {
+        self.noted.clear();
+    }
+
     /// Notes a sample. `mapping` may give the file that it is in, if nothing else depends on the process's addresses.
     #[inline(always)]
     pub fn note(

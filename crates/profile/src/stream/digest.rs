@@ -153,6 +153,7 @@ impl Digester<'_> {
         if spots.size() > LARGEST_TABLE {
             *spots = Spots::default();
         }
+        spots.start_block();
         entries.reserve_exact(block.sample_count());
         let observer = Observer { timeline, locations, memory, addresses: false };
         let recent_sources = [NONE; REMEMBERED_SOURCES];
