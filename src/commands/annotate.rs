@@ -197,7 +197,7 @@ impl Annotate {
     fn choose_subjects(&self, scope: &Scope) -> Result<Vec<Chosen>> {
         let (mut chosen, mut any_matched) = (Vec::new(), false);
         for mut events in event_groups(&scope.profile.header, self.grouped) {
-            events.retain(|&event| !self.skips_empty || scope.profile.rows().any(|row| row.event == event));
+            events.retain(|&event| !self.skips_empty || scope.profile.has_samples_of(&[event]));
             let all = Subjects::new(scope, &self.filter.filter, &events);
             let is_named = |subject: &&Subject| self.name.as_ref().is_none_or(|name| subject.is_called(name, scope));
             let is_hot = |subject: &&Subject| {

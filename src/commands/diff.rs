@@ -181,7 +181,7 @@ impl Diff {
         let (baseline, names) = (&scopes[0].profile.header, &self.style.names);
         let counterpart = |event, scope: &Scope| same_event(baseline, event, &scope.profile.header);
         let is_sampled = |event, scope: &Scope| {
-            counterpart(event, scope).is_some_and(|event| scope.profile.rows().any(|row| row.event == event))
+            counterpart(event, scope).is_some_and(|event| scope.profile.has_samples_of(&[event]))
         };
         let events =
             Vec::from_iter(baseline.event_ids().filter(|&event| scopes.iter().any(|it| is_sampled(event, it))));

@@ -118,6 +118,14 @@ impl Image {
         }
     }
 
+    /// Some addresses, from `address` on, at which [`Self::symbol_at`] finds what it `found` at that one.
+    pub fn span_of(&self, found: &Symbol, address: ElfAddress) -> std::ops::Range<ElfAddress> {
+        let table = self.function_table();
+        let is_sure = found.binding == Binding::Nameless || !self.is_stripped() || table.is_sized(found.start);
+        let end = found.start.0.saturating_add(found.size).min(table.next_start(address).unwrap_or(u64::MAX));
+        address..if is_sure { ElfAddress(end) } else { address }
+    }
+
     fn nameless_at(&self, address: ElfAddress) -> Option<Symbol<'_>> {
         let bounds = self.unwind_tables()?.function_bounds(address, || self.debug_file().cloned())?;
         let (start, size) = (bounds.start, bounds.end.0.checked_sub(bounds.start.0)?);

@@ -146,6 +146,11 @@ impl Table {
         self.best(self.entries[..=index].chunk_by(|a, b| a.start == b.start).next_back()?)
     }
 
+    /// The lowest start beyond an address.
+    pub(crate) fn next_start(&self, address: ElfAddress) -> Option<u64> {
+        self.entries.get(self.entries.partition_point(|entry| entry.start <= address.0)).map(|entry| entry.start)
+    }
+
     /// Whether the size of the symbol that starts here is stated, and not a guess.
     pub(crate) fn is_sized(&self, start: ElfAddress) -> bool {
         self.starting_at(start).iter().any(|entry| entry.sized)

@@ -20,14 +20,14 @@ use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
-use crate::profile::{AllRows, Row, Rows};
+use crate::rows::{ANYWHERE, AllRows, Leaf, Rows};
 use crate::spots::{self, Noted, Spots};
 use crate::stack::RawFrame;
 use crate::timeline::{Mapping, View};
 use crate::trace_texts::{KnownTexts, TraceTexts};
 use crate::{
-    Attribute, Cost, KernelFunctions, LocationId, Needs, Profile, Role, Selection, Session, Thread, ThreadCounts, Unit,
-    stack,
+    Attribute, Cost, KernelFunctions, Location, LocationId, Needs, Profile, Role, Row, Selection, Session, Thread,
+    ThreadCounts, Unit, stack,
 };
 
 /// When a worker's raw samples take this many bytes, it forgets them: most are of processes that have ended.
@@ -88,7 +88,8 @@ struct Folder<'a> {
 impl Folder<'_> {
     fn fold(&self, block: &Block, (memory, tally, leaves): &mut (Memory, Tally, Leaves)) -> Result<(), Error> {
         if leaves.costs.size() > LARGEST_RAW_TABLE {
-            std::mem::take(leaves).settle(&mut tally.rows);
+            let settle = |leaf: &Leaf| tally.rows.count_leaf(leaf, self.locations.intern(leaf.location));
+            std::mem::take(leaves).into_leaves().iter().for_each(settle);
         }
         leaves.costs.start_block();
         if tally.raw.size() > LARGEST_RAW_TABLE {
@@ -129,17 +130,17 @@ impl Folder<'_> {
                 }
             }
         }
-        let Leaves { costs, rows } = leaves;
+        let Leaves { costs, all } = leaves;
         let first = |Noted { offset, .. }, event| {
-            rows.push(self.row_of_leaf(block, offset, event, &mut threads, &mut observer, tally)?);
+            all.push(self.leaf(block, offset, event, &mut threads, &mut observer, tally)?);
             Ok(Cost::default())
         };
         costs.visit(first, |sample, cost| *cost += Cost { samples: 1, period: sample.word })
     }
 
-    /// The number of the row of a sample without a stack.
+    /// What a sample without a stack counts for.
     #[inline(never)]
-    fn row_of_leaf(
+    fn leaf(
         &self,
         block: &Block,
         offset: u32,
@@ -147,11 +148,14 @@ impl Folder<'_> {
         threads: &mut Threads,
         observer: &mut Observer,
         tally: &mut Tally,
-    ) -> Result<Option<u32>, Error> {
-        let Some(sample) = block.record_at(offset).and_then(|record| block.sample(record)) else { return Ok(None) };
+    ) -> Result<Leaf, Error> {
+        let sample = block.record_at(offset).and_then(|record| block.sample(record));
+        let sample = sample.ok_or_else(|| block.damaged(offset, Malformed("a sample changed while it was read")))?;
         let scene = Scene::new(block, offset, &sample, threads);
         self.describe(scene, Branch::default(), tally).map_err(|cause| block.damaged(offset, cause))?;
-        Ok(Some(self.translate(scene, event, observer, tally)))
+        let location = observer.find(scene.view, scene.moment, scene.sampled);
+        self.timeline.files[location.file].prepare(location.role);
+        Ok(Leaf { location, row: self.translate(scene, event, ANYWHERE, observer, tally), cost: Cost::default() })
     }
 
     /// Counts a sample by its weight, by its branches, with their history, or on the wall's clock.
@@ -225,7 +229,8 @@ impl Folder<'_> {
         tally.words[0] = pair(event.0.into(), scene.sampled.mode as u32);
         let raw_id = tally.raw.intern(&tally.words) as usize;
         if raw_id == tally.row_of_raw.len() {
-            let row = self.translate(scene, event, observer, tally);
+            let location = observer.locate(scene.view, scene.moment, scene.sampled);
+            let row = self.translate(scene, event, location, observer, tally);
             tally.row_of_raw.push(row);
         }
         tally.rows.add(tally.row_of_raw[raw_id], Cost { samples: 1, period });
@@ -233,8 +238,15 @@ impl Folder<'_> {
 
     /// The number of the row of the raw sample at hand.
     #[inline(always)]
-    fn translate(&self, scene: Scene, event: EventId, observer: &mut Observer, tally: &mut Tally) -> u32 {
-        let Scene { view, moment, sampled, .. } = scene;
+    fn translate(
+        &self,
+        scene: Scene,
+        event: EventId,
+        location: LocationId,
+        observer: &mut Observer,
+        tally: &mut Tally,
+    ) -> u32 {
+        let Scene { view, moment, .. } = scene;
         let Tally { words, stack_start, attributes, stack, rows, .. } = tally;
         attributes.clear();
         attributes.extend(&words[FIXED_WORDS..*stack_start]);
@@ -253,7 +265,7 @@ impl Folder<'_> {
         let frames = stack::frames(&words[*stack_start..]).take(self.max_stack);
         stack.clear();
         stack.extend(frames.map(|frame| observer.locate(view, moment, frame)));
-        let (thread, location) = (self.distinct_part(view.thread), observer.locate(view, moment, sampled));
+        let thread = self.distinct_part(view.thread);
         rows.intern(&Row { event, thread, location, attributes: attributes[..].into(), stack, cost: Cost::default() })
     }
 
@@ -272,14 +284,14 @@ impl Folder<'_> {
 #[derive(Default)]
 struct Leaves {
     costs: Spots<Cost>,
-    /// The row of each.
-    rows: Vec<Option<u32>>,
+    /// What each counts for.
+    all: Vec<Leaf>,
 }
 
 impl Leaves {
-    fn settle(self, rows: &mut Rows) {
-        let all = self.rows.into_iter().zip(self.costs.into_values());
-        all.filter_map(|(row, cost)| Some((row?, cost))).for_each(|(row, cost)| rows.add(row, cost));
+    fn into_leaves(mut self) -> Vec<Leaf> {
+        self.all.iter_mut().zip(self.costs.into_values()).for_each(|(leaf, cost)| leaf.cost = cost);
+        self.all
     }
 }
 
@@ -405,18 +417,19 @@ impl Folding {
         ready.into_par_iter().with_min_len(self.least_share).with_max_len(1).find_map_first(fold).map_or(Ok(()), Err)
     }
 
-    /// Takes out what has been counted: the rows, and [`Profile::branch_samples`].
-    pub fn drain(&mut self) -> (AllRows, HashMap<EventId, u64>) {
+    /// Takes out what has been counted: the rows, and [`Profile::branch_samples`]. `number` numbers a location.
+    pub fn drain(
+        &mut self,
+        number: impl Fn(&mut Locations, Location) -> LocationId,
+    ) -> (AllRows, HashMap<EventId, u64>) {
         let workers = std::mem::take(&mut self.workers).into_inner();
         let mut branch_samples = HashMap::default();
         for (&event, count) in workers.iter().flat_map(|(_, tally, _)| &tally.branch_samples) {
             *branch_samples.entry(event).or_default() += count;
         }
-        let rows_of = |(_, mut tally, leaves): (_, Tally, Leaves)| {
-            leaves.settle(&mut tally.rows);
-            tally.rows
-        };
-        (AllRows::new(workers.into_par_iter().map(rows_of).collect()), branch_samples)
+        let rows_of = |(_, tally, leaves): (_, Tally, Leaves)| (tally.rows, leaves.into_leaves());
+        let (rows, leaves) = workers.into_par_iter().map(rows_of).unzip();
+        (AllRows::new(rows, leaves, |location| number(&mut self.locations, location)), branch_samples)
     }
 }
 
@@ -429,9 +442,10 @@ impl Session<'_> {
             progress(batch.stored_size());
             folding.take(batch)
         })?;
-        let (rows, branch_samples) = folding.drain();
+        let (rows, branch_samples) = folding.drain(Locations::intern_last);
+        folding.timeline.let_go();
         let Folding { header, timeline, locations, needs, thread_counts, trace_texts, .. } = folding;
-        let mut profile = Profile::new(header, summary, timeline, locations.since(0), needs, rows);
+        let mut profile = Profile::new(header, summary, timeline, locations.into_all(), needs, rows);
         (profile.thread_counts, profile.branch_samples) = (thread_counts, branch_samples);
         profile.trace_texts = trace_texts.into_texts();
         Ok(profile)

@@ -34,6 +34,7 @@ pub mod parallel;
 mod parallelism;
 mod profile;
 pub mod query;
+mod rows;
 mod scan;
 mod selection;
 mod session;

@@ -13,7 +13,7 @@ use perfx_data::{Batch, CpuMode, Error, Reader, RecordType, Summary};
 use crate::fold::Folding;
 use crate::location::Locations;
 use crate::parallel::lock;
-use crate::profile::{AllRows, Rows};
+use crate::rows::{AllRows, Rows};
 use crate::trace_texts::TraceTexts;
 use crate::{Attribute, Cost, Detail, FileKind, LocationId, Names, Needs, Profile, Row, Session, Snapshot};
 
@@ -78,7 +78,7 @@ impl Live {
 
     /// Adds the samples that have come to what is left of the earlier ones.
     pub fn refresh(&mut self, past: Past) {
-        let (fresh, _) = self.folding.drain();
+        let (fresh, _) = self.folding.drain(|locations, location| locations.intern(location));
         self.look_up(self.names.detail());
         let (mut rows, mut owed) = (Rows::default(), 0);
         let earlier = self.profile.rows().filter(|_| past == Past::Fades);
@@ -97,7 +97,7 @@ impl Live {
     pub fn snapshot(&mut self, needs: &Needs, detail: Detail) -> Snapshot {
         let needs = self.folding.needs.and(needs);
         if needs != self.folding.needs {
-            self.folding.drain();
+            self.folding.drain(|locations, location| locations.intern(location));
             self.folding.trace_texts = TraceTexts::new(&self.folding.header, &needs);
             self.folding.needs = needs;
             self.refresh(Past::Ends);
@@ -184,7 +184,7 @@ impl Live {
 fn profile_of(folding: &Folding, rows: Rows) -> Arc<Profile> {
     let Folding { header, timeline, locations, needs, trace_texts, .. } = folding;
     let (summary, timeline) = (Summary::default(), timeline.copy_of_names());
-    let rows = AllRows::new(vec![rows]);
+    let rows = AllRows::of(rows);
     let mut profile = Profile::new(header.clone(), summary, timeline, locations.since(0), needs.clone(), rows);
     profile.trace_texts = lock(&trace_texts.all).clone();
     profile.into()

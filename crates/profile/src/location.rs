@@ -1,7 +1,7 @@
 //! Places in files. The same code has the same location in every process, wherever it was loaded.
 
 use std::hash::BuildHasher;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use foldhash::fast::FixedState;
@@ -60,6 +60,12 @@ pub struct Location {
 }
 
 impl Location {
+    /// The fields that locations are ordered by first, and that nearly always decide.
+    #[inline]
+    pub(crate) fn sort_prefix(&self) -> (FileId, FileOffset) {
+        (self.file, self.offset)
+    }
+
     /// The offset of the address that was recorded, which for a caller is its return address.
     pub fn recorded_offset(&self) -> FileOffset {
         FileOffset(self.offset.0.wrapping_add((self.role == Role::Caller).into()))
@@ -81,6 +87,12 @@ struct Key {
 }
 
 impl Key {
+    #[inline(always)]
+    fn new(Location { file, offset, role, mode, jit_function, address }: Location) -> Self {
+        let kind = role as u32 | (mode as u32) << 8 | u32::from(jit_function.is_some()) << 16;
+        Self { offset: offset.0, variant: jit_function.map_or(address, u64::from), file: file.0, kind }
+    }
+
     #[inline]
     fn hash(self) -> u64 {
         // The other fields seldom tell two locations apart.
@@ -92,13 +104,13 @@ impl LocationIds {
     /// The id of a location, which `number` gives the first time.
     #[inline(always)]
     pub fn get(&mut self, location: Location, number: impl FnOnce() -> LocationId) -> LocationId {
-        let Location { file, offset, role, mode, jit_function, address } = location;
-        let kind = role as u32 | (mode as u32) << 8 | u32::from(jit_function.is_some()) << 16;
-        let key = Key { offset: offset.0, variant: jit_function.map_or(address, u64::from), file: file.0, kind };
-        match self.0.find(key.hash(), |(known, _)| *known == key) {
-            Some(&(_, id)) => id,
-            None => self.insert(key, number),
-        }
+        let key = Key::new(location);
+        self.find(key).unwrap_or_else(|| self.insert(key, number))
+    }
+
+    #[inline(always)]
+    fn find(&self, key: Key) -> Option<LocationId> {
+        self.0.find(key.hash(), |(known, _)| *known == key).map(|&(_, id)| id)
     }
 
     #[cold]
@@ -108,11 +120,27 @@ impl LocationIds {
 }
 
 /// Numbers the locations of one session. A worker comes here once for each location, not for each sample.
-pub(crate) struct Locations(Mutex<(LocationIds, Vec<Location>)>);
+pub(crate) struct Locations {
+    ids: Vec<Shard>,
+    all: Mutex<Vec<Location>>,
+}
+
+/// Every worker comes for the same locations at the start, so they are under many locks, each in its own cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<LocationIds>);
+
+const SHARDS: usize = 64;
+
+#[inline]
+fn shard_of(key: Key) -> usize {
+    // The hash table has no use for the middle bits.
+    (key.hash() >> 32) as usize % SHARDS
+}
 
 impl Default for Locations {
     fn default() -> Self {
-        let locations = Self(Mutex::default());
+        let locations = Self { ids: (0..SHARDS).map(|_| Shard::default()).collect(), all: Mutex::default() };
         for mark in Mark::ALL {
             let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(mark as u64), CpuMode::User);
             locations.intern(Location { file, offset, role: Role::Mark, mode, jit_function: None, address: 0 });
@@ -123,15 +151,32 @@ impl Default for Locations {
 
 impl Locations {
     pub fn intern(&self, location: Location) -> LocationId {
-        let (ids, all) = &mut *lock(&self.0);
-        ids.get(location, || {
-            all.push(location);
-            LocationId(all.len() as u32 - 1)
-        })
+        lock(&self.ids[shard_of(Key::new(location))].0).get(location, || push(&mut lock(&self.all), location))
+    }
+
+    /// Numbers a location that will not be asked for again, which is much quicker.
+    #[inline]
+    pub fn intern_last(&mut self, location: Location) -> LocationId {
+        let key = Key::new(location);
+        owned(&mut self.ids[shard_of(key)].0).find(key).unwrap_or_else(|| push(owned(&mut self.all), location))
     }
 
     /// The locations from the number `first` on.
     pub fn since(&self, first: usize) -> Vec<Location> {
-        lock(&self.0).1[first..].to_vec()
+        lock(&self.all)[first..].to_vec()
     }
+
+    /// All locations, by number.
+    pub fn into_all(mut self) -> Vec<Location> {
+        std::mem::take(owned(&mut self.all))
+    }
+}
+
+fn push(all: &mut Vec<Location>, location: Location) -> LocationId {
+    all.push(location);
+    LocationId(all.len() as u32 - 1)
+}
+
+fn owned<T>(mutex: &mut Mutex<T>) -> &mut T {
+    mutex.get_mut().unwrap_or_else(PoisonError::into_inner)
 }

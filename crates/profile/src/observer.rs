@@ -223,10 +223,12 @@ impl Observer<'_> {
     /// The second half.
     #[inline(always)]
     fn number(&mut self, location: Location) -> LocationId {
-        self.memory.locations.get(location, || {
-            self.timeline.files[location.file].prepare(location.role);
-            self.locations.intern(location)
-        })
+        self.memory.locations.get(location, || number(self.timeline, self.locations, location))
+    }
+
+    /// The same, for a caller that remembers the answer.
+    pub fn number_once(&self, location: Location) -> LocationId {
+        number(self.timeline, self.locations, location)
     }
 
     /// The location of a sample's data, which the kernel may have touched on behalf of the process.
@@ -245,6 +247,11 @@ impl Observer<'_> {
     pub fn locate_branch_end(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
         self.locate(view, moment, branch_end(view, address))
     }
+}
+
+fn number(timeline: &Timeline, locations: &Locations, location: Location) -> LocationId {
+    timeline.files[location.file].prepare(location.role);
+    locations.intern(location)
 }
 
 #[inline]

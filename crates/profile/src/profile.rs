@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use perfx_data::branch::BranchFlags;
-use perfx_data::wire::{ByteOrder, Cursor, Words};
+use perfx_data::wire::Words;
 use perfx_data::{EventId, Header, Summary};
 
 use crate::intern::Interner;
-use crate::union::unite;
+use crate::rows::{AllRows, Share};
 use crate::{
-    Attribute, CommId, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadCounts, ThreadNames,
-    Timeline, Unit,
+    Attribute, Detail, Files, Gaps, Location, LocationId, Names, Needs, Thread, ThreadCounts, ThreadNames, Timeline,
+    Unit,
 };
 
 /// What some samples add up to.
@@ -49,103 +49,6 @@ pub struct Row<'a> {
     pub cost: Cost,
 }
 
-/// Rows, stored as runs of 32-bit numbers.
-#[derive(Default)]
-pub(crate) struct Rows {
-    keys: Interner<u32>,
-    costs: Vec<Cost>,
-    scratch: Vec<u32>,
-}
-
-impl Rows {
-    /// The number of the row that is like this one. Its cost is left as it is.
-    pub fn intern(&mut self, row: &Row) -> u32 {
-        let Thread { pid, tid, birth, comm } = row.thread;
-        let comm = comm.map_or(u32::MAX, |comm| comm.0);
-        self.scratch.clear();
-        self.scratch.extend([row.event.0.into(), pid as u32, tid as u32, birth, comm, row.location.0]);
-        self.scratch.push(row.attributes.len() as u32);
-        self.scratch.extend(row.attributes.iter().flat_map(bytemuck::cast::<u64, [u32; 2]>));
-        self.scratch.extend(bytemuck::cast_slice::<LocationId, u32>(row.stack));
-        let id = self.keys.intern(&self.scratch);
-        self.costs.resize(self.keys.len(), Cost::default());
-        id
-    }
-
-    #[inline]
-    pub fn add(&mut self, id: u32, cost: Cost) {
-        self.costs[id as usize] += cost;
-    }
-
-    #[inline]
-    fn get(&self, id: usize) -> Row<'_> {
-        let (&[event, pid, tid, birth, comm, location, attributes], rest) =
-            self.keys.get(id as u32).split_first_chunk().expect("what `intern` wrote");
-        let (words, stack) = rest.split_at(2 * attributes as usize);
-        let comm = (comm != u32::MAX).then_some(CommId(comm));
-        let mut words = Cursor::new(bytemuck::cast_slice(words), ByteOrder::default());
-        Row {
-            event: EventId(event as u16),
-            thread: Thread { pid: pid as i32, tid: tid as i32, birth, comm },
-            location: LocationId(location),
-            attributes: words.words(attributes.into()).unwrap_or_default(),
-            stack: bytemuck::cast_slice(stack),
-            cost: self.costs[id],
-        }
-    }
-
-    /// Adds a row's cost to the row that is like it.
-    pub fn count(&mut self, row: &Row) {
-        let id = self.intern(row);
-        self.add(id, row.cost);
-    }
-
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
-        (0..self.costs.len()).map(|id| self.get(id))
-    }
-}
-
-/// The rows that some workers have counted, each once.
-pub(crate) struct AllRows {
-    /// The first of those that have a row holds its whole cost.
-    parts: Vec<Rows>,
-    /// The part and the number of each.
-    places: Vec<(u32, u32)>,
-}
-
-impl AllRows {
-    pub fn new(mut parts: Vec<Rows>) -> Self {
-        let sizes = Vec::from_iter(parts.iter().map(|rows| rows.costs.len()));
-        let mut places = Vec::<(u32, u32)>::new();
-        for (part, numbers) in (0..).zip(unite(&sizes, |part, id| parts[part].keys.get(id))) {
-            for (id, number) in (0..).zip(numbers) {
-                let cost = parts[part as usize].costs[id as usize];
-                match places.get(number as usize) {
-                    Some(&(first, its)) => parts[first as usize].add(its, cost),
-                    None => places.push((part, id)),
-                }
-            }
-        }
-        Self { parts, places }
-    }
-
-    #[inline]
-    fn get(&self, (part, id): (u32, u32)) -> Row<'_> {
-        self.parts[part as usize].get(id as usize)
-    }
-
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
-        self.places.iter().map(|&place| self.get(place))
-    }
-}
-
-/// One of some equal parts of a list.
-#[derive(Clone, Copy)]
-pub(crate) struct Share {
-    pub index: usize,
-    pub count: usize,
-}
-
 /// A folded recording.
 pub struct Profile {
     /// The recording's header.
@@ -167,8 +70,8 @@ pub struct Profile {
     pub(crate) trace_texts: Interner<u64>,
     locations: Vec<Location>,
     rows: AllRows,
-    /// The places of the rows, by event.
-    rows_by_event: OnceLock<Vec<Vec<(u32, u32)>>>,
+    /// The indexes of the rows, by event.
+    rows_by_event: OnceLock<Vec<Vec<u32>>>,
 }
 
 impl Profile {
@@ -205,23 +108,33 @@ impl Profile {
 
     /// The rows of one event. A recording may have hundreds of those.
     pub fn rows_of(&self, event: EventId) -> impl ExactSizeIterator<Item = Row<'_>> {
-        self.share_of(event, Share { index: 0, count: 1 })
+        self.share_of(event, Share::WHOLE)
     }
 
-    pub(crate) fn share_of(&self, event: EventId, share: Share) -> impl ExactSizeIterator<Item = Row<'_>> {
+    /// The rows of some events, each with the index of its own among them.
+    pub fn rows_of_members(&self, events: &[EventId]) -> impl Iterator<Item = (usize, Row<'_>)> {
+        self.share_of_members(events, Share::WHOLE)
+    }
+
+    pub(crate) fn share_of_members(&self, events: &[EventId], share: Share) -> impl Iterator<Item = (usize, Row<'_>)> {
+        let rows_of = move |(member, &event)| self.share_of(event, share).map(move |row| (member, row));
+        events.iter().enumerate().flat_map(rows_of)
+    }
+
+    fn share_of(&self, event: EventId, share: Share) -> impl ExactSizeIterator<Item = Row<'_>> {
         let sort_out = || {
             let mut by_event = vec![Vec::new(); self.header.events().len()];
-            for (&place, row) in self.rows.places.iter().zip(self.rows()) {
-                by_event.get_mut(row.event.index()).into_iter().for_each(|places| places.push(place));
+            for (index, row) in (0..).zip(self.rows()) {
+                by_event.get_mut(row.event.index()).into_iter().for_each(|indexes| indexes.push(index));
             }
             by_event
         };
-        let places = match self.header.events() {
-            [_] if event.index() == 0 => &self.rows.places,
-            _ => self.rows_by_event.get_or_init(sort_out).get(event.index()).map_or(&[][..], Vec::as_slice),
-        };
-        let start = |index: usize| places.len() * index / share.count;
-        places[start(share.index)..start(share.index + 1)].iter().map(|&place| self.rows.get(place))
+        let is_only_event = self.header.events().len() == 1 && event.index() == 0;
+        let indexes = (!is_only_event)
+            .then(|| self.rows_by_event.get_or_init(sort_out).get(event.index()).map_or(&[][..], Vec::as_slice));
+        let start = |index: usize| indexes.map_or(self.rows().len(), <[_]>::len) * index / share.count;
+        (start(share.index)..start(share.index + 1))
+            .map(move |nth| self.rows.get(indexes.map_or(nth, |indexes| indexes[nth] as usize)))
     }
 
     /// Whether any of these events has samples.

@@ -148,6 +148,7 @@ impl Session<'_> {
             let ready = ready.into_iter().collect::<Result<_, Error>>()?;
             consume(Step { timeline, header: &header, arrived: &batch.blocks, ready, floor })
         })?;
+        timeline.let_go();
         Ok(Streamed { header, summary, files: timeline.files })
     }
 }

@@ -35,7 +35,7 @@ impl Profile {
     /// What all the samples of some events add up to.
     pub fn cost_of(&self, events: &[EventId]) -> Cost {
         let mut sum = Cost::default();
-        self.rows().filter(|row| events.contains(&row.event)).for_each(|row| sum += row.cost);
+        self.rows_of_members(events).for_each(|(_, row)| sum += row.cost);
         sum
     }
 }

@@ -97,6 +97,9 @@ pub trait Text {
     /// Appends `0x` and a number's hexadecimal digits.
     fn hex(&mut self, value: u64) -> &mut Self;
 
+    /// Appends the last `DIGITS` of a number's 16 hexadecimal digits.
+    fn padded_hex<const DIGITS: usize>(&mut self, value: u64) -> &mut Self;
+
     /// Appends a number that is not negative as `%*.2f` does.
     fn hundredths(&mut self, value: f64, width: usize) -> &mut Self {
         let scaled = value * 100.0;
@@ -120,7 +123,7 @@ pub trait Text {
 }
 
 impl Text for Vec<u8> {
-    #[inline]
+    #[inline(always)]
     fn text(&mut self, text: &str) -> &mut Self {
         self.extend_from_slice(text.as_bytes());
         self
@@ -147,6 +150,12 @@ impl Text for Vec<u8> {
         for digit in self[end - digits..].iter_mut().rev() {
             (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
         }
+        self
+    }
+
+    #[inline(always)]
+    fn padded_hex<const DIGITS: usize>(&mut self, value: u64) -> &mut Self {
+        self.extend_from_slice(&digits::hex_digits(value)[16 - DIGITS..]);
         self
     }
 

@@ -44,7 +44,7 @@ impl Annotate {
         let mut filter = self.filter.filter.clone();
         filter.symbols.extend(self.name.clone());
         let groups = event_groups(&scope.profile.header, self.grouped).into_iter().map(|mut events| {
-            events.retain(|&event| !self.skips_empty || scope.profile.rows().any(|row| row.event == event));
+            events.retain(|&event| !self.skips_empty || scope.profile.has_samples_of(&[event]));
             TypeProfile::new(scope, &filter, &events)
         });
         let profiles = Vec::from_iter(groups.filter(|profile| !profile.outcomes.is_empty()));

@@ -1,5 +1,6 @@
 //! What one file says about its locations.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -59,21 +60,23 @@ impl Answers {
     fn ask_image(&mut self, image: &Image, locations: &[Location], detail: Detail) {
         let zeroed = |at: &Location| image.zeroed_address(at.offset).filter(|_| at.role == Role::Data);
         let addresses = Vec::from_iter(locations.iter().map(|at| image.elf_address(at.offset).or_else(|| zeroed(at))));
-        let mut distinct = Vec::from_iter(addresses.iter().flatten().copied());
+        let mut distinct =
+            Vec::from_iter(addresses.iter().flatten().filter(|_| detail.lines || detail.inlines).copied());
         distinct.sort_unstable();
         distinct.dedup();
-        let symbol_of = |(location, address): (&Location, &Option<ElfAddress>)| symbol_at(image, location, (*address)?);
-        let (sources, symbols): (Sources, Vec<_>) = rayon::join(
-            || sources_at(image, &distinct, detail),
-            || locations.par_iter().zip(&addresses).with_min_len(1024).map(symbol_of).collect(),
-        );
+        let (sources, symbols) =
+            rayon::join(|| sources_at(image, &distinct, detail), || symbols_at(image, locations, &addresses));
         self.source_files = sources.files().to_vec();
         // The inlined functions come first, so that a name's index is its function's.
         let inlined = |name: &dwarf::FunctionName| function(FunctionKind::Inlined, &locations[0], &name.text, 0, 0);
         self.functions.extend(sources.names().iter().map(inlined));
 
         let line_of = |at: dwarf::Location| Line { file: at.file.index(), line: at.line };
-        for ((location, elf_address), symbol) in locations.iter().zip(addresses).zip(symbols) {
+        let mut symbol = None;
+        self.frames.reserve(locations.len());
+        self.places.reserve(locations.len());
+        for ((location, elf_address), other) in locations.iter().zip(addresses).zip(symbols) {
+            other.into_iter().for_each(|other| symbol = other);
             let first_frame = self.frames.len();
             let mut line = None;
             if let Some(index) = elf_address.and_then(|address| distinct.binary_search(&address).ok()) {
@@ -84,9 +87,9 @@ impl Answers {
             }
             let address = shown_address(location, elf_address.map_or(location.offset.0, |address| address.0));
             let physical = match symbol {
-                Some(Symbol { start, size, name, binding }) => {
+                Some(Symbol { start, size, ref name, binding }) => {
                     let kind = if binding == Binding::Nameless { FunctionKind::Nameless } else { FunctionKind::Symbol };
-                    self.physical(kind, location, start.0, || function(kind, location, &name, start.0, size))
+                    self.physical(kind, location, start.0, || function(kind, location, name, start.0, size))
                 }
                 None => self.lone_address(location, address),
             };
@@ -166,6 +169,27 @@ fn demangle(function: &mut Function) {
     if let std::borrow::Cow::Owned(name) = perfx_binary::demangle(&function.raw_name) {
         function.name = name.into();
     }
+}
+
+/// The symbol at each of some sorted locations, or `None` where it is that of the one before, as it mostly is.
+fn symbols_at<'a>(
+    image: &'a Image,
+    locations: &[Location],
+    addresses: &[Option<ElfAddress>],
+) -> Vec<Option<Option<Symbol<'a>>>> {
+    let next = |span: &mut Option<Range<ElfAddress>>, (location, &address): (&Location, &Option<ElfAddress>)| {
+        let code = address.filter(|_| location.role != Role::Data);
+        // A caller at a function's last byte may belong to the next one.
+        let is_inside = |(span, at): (&Range<_>, ElfAddress)| span.contains(&at) && at.0 + 1 < span.end.0;
+        if span.as_ref().zip(code).is_some_and(is_inside) {
+            return None;
+        }
+        let symbol = address.and_then(|address| symbol_at(image, location, address));
+        let found = symbol.as_ref().zip(code).filter(|(symbol, at)| symbol.start <= *at);
+        *span = found.map(|(symbol, at)| image.span_of(symbol, at));
+        Some(symbol)
+    };
+    locations.par_iter().zip(addresses).with_min_len(1024).map_init(|| None, next).collect()
 }
 
 fn symbol_at<'a>(image: &'a Image, location: &Location, address: ElfAddress) -> Option<Symbol<'a>> {

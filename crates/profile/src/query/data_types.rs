@@ -148,8 +148,7 @@ impl TypeProfile {
         let (mut totals, mut outcomes) = (vec![Cost::default(); events.len()], BTreeMap::new());
         let mut hits = BTreeMap::<DataTypeId, Vec<Hit>>::new();
         let mut pinned = Pinned::new(scope, &filter.pins);
-        for row in profile.rows() {
-            let Some(event) = events.iter().position(|&event| event == row.event) else { continue };
+        for (event, row) in profile.rows_of_members(events) {
             totals[event] += row.cost;
             let frame = names.own_frame(row.location);
             let is_pinned = pinned.admits_row(&row, None) && pinned.admits_frame(frame);
@@ -175,7 +174,7 @@ impl TypeProfile {
     /// Whether any sample of some events is counted for the instruction before its own.
     pub fn looks_back(scope: &Scope, events: &[EventId]) -> bool {
         let is_late = |row| scope.names.types().landing(scope.profile, &row) == Landing::After;
-        scope.names.detail().types && scope.profile.rows().filter(|row| events.contains(&row.event)).any(is_late)
+        scope.names.detail().types && scope.profile.rows_of_members(events).map(|(_, row)| row).any(is_late)
     }
 }
 

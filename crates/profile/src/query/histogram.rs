@@ -154,6 +154,11 @@ impl Histogram {
         self.cells[key_index].distinct.iter().map(|(_, text)| text.as_str())
     }
 
+    /// The largest width of those.
+    pub fn widest(&self, key_index: usize, width: impl Fn(&str) -> usize + Sync) -> usize {
+        self.cells[key_index].distinct.par_iter().with_min_len(1024).map(|(_, text)| width(text)).max().unwrap_or(0)
+    }
+
     /// The call trees of some rows.
     pub fn call_trees(&self, entries: &[EntryId], threshold: Threshold) -> CallTrees<'_> {
         self.forest.trees(entries, self.stats.len() / self.events.len(), threshold)

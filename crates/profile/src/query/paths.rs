@@ -15,7 +15,7 @@ use super::keys::Value;
 use super::pins::Pinned;
 use super::{ChainKey, Query, Scope};
 use crate::intern::{Interner, Word};
-use crate::profile::Share;
+use crate::rows::Share;
 use crate::{Cost, Frame, LocationId, Needs, Row};
 
 /// In place of a class: the filter leaves the frame out. In a memo: not computed yet.
@@ -115,8 +115,7 @@ impl Paths {
             key: Vec::new(),
         };
         let mut history = History::default();
-        let rows_of = |(member, &event)| scope.profile.share_of(event, share).map(move |row| (member, row));
-        for (member, mut row) in events.iter().enumerate().flat_map(rows_of) {
+        for (member, mut row) in scope.profile.share_of_members(events, share) {
             if scope.profile.needs.branch_history {
                 history.read(scope.profile, &row);
                 row.stack = &history.stack;

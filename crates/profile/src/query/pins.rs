@@ -118,7 +118,8 @@ pub fn hottest_location(
     events: &[EventId],
 ) -> Option<LocationId> {
     let (Scope { profile, names, .. }, mut pinned) = (*scope, Pinned::new(scope, pins));
-    let rows = Vec::from_iter(profile.rows().filter(|row| events.contains(&row.event) && pinned.admits_row(row, None)));
+    let rows =
+        Vec::from_iter(profile.rows_of_members(events).map(|(_, row)| row).filter(|row| pinned.admits_row(row, None)));
     let mut verdicts = vec![None; names.place_count()];
     let mut passes = |location: &LocationId| {
         let own = names.own_frame(*location);

@@ -265,7 +265,8 @@ impl<'a> Task<'a> {
         let mut locate = |offset| {
             let sample = block.sample(block.record_at(offset)?)?;
             let moment = block.moment(offset, sample.time());
-            Some(observer.locate(threads.view(sample.pid_tid(), moment), moment, sampled_frame(&sample)))
+            let location = observer.find(threads.view(sample.pid_tid(), moment), moment, sampled_frame(&sample));
+            Some(observer.number_once(location))
         };
         let first = |sample: Noted, _| Ok::<_, Infallible>(locate(sample.offset).unwrap_or(LocationId(NONE)));
         let Ok(()) = spots.visit(first, |sample, location| tables.entries[sample.word as usize].location = *location);

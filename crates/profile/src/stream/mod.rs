@@ -304,6 +304,7 @@ impl Session<'_> {
         });
         // What came before a damaged record is still shown.
         outbox.hand_out(&timeline, &spare_tables, &mut consume)?;
+        timeline.let_go();
         let streamed = Streamed { header: outbox.header.clone(), summary: summary?, files: timeline.files };
         // Freeing these one by one is a wait that ends in nothing the user sees.
         std::thread::spawn(move || drop((outbox, spare_tables, workers)));

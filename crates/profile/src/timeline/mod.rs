@@ -150,6 +150,13 @@ impl Timeline {
         Self { thread_names: self.thread_names.clone(), cgroups: self.cgroups.clone(), ..Self::new(self.files.clone()) }
     }
 
+    /// Frees the threads and processes on a thread of their own, since that is a wait that ends in nothing the user sees.
+    pub(crate) fn let_go(&mut self) {
+        use std::mem::take;
+        let histories = (take(&mut self.threads), take(&mut self.processes), take(&mut self.members));
+        rayon::spawn(move || drop(histories));
+    }
+
     /// Forgets which names the threads had that have ended, but for these.
     pub(crate) fn forget_names_but(&mut self, kept: impl Iterator<Item = Thread>) {
         let living = self.threads.keys().copied().chain(self.members.keys().copied());

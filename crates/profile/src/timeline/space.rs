@@ -1,8 +1,8 @@
 //! An address space that is cheap to copy: a change shares all but a few nodes with the space before it.
 //!
-//! It is a treap ordered by start address, in which no two mappings overlap.
+//! It is a B-tree whose nodes never change. No two mappings overlap, and so neither do the spans of two siblings.
 
-use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use perfx_binary::FileOffset;
@@ -32,30 +32,96 @@ impl Mapping {
     }
 }
 
+/// The most mappings in a leaf.
+const LEAF_SIZE: usize = 16;
+/// The most children of another node. Copying it touches them all, wherever they are in memory.
+const BRANCH_SIZE: usize = 8;
+
+/// Some mappings; at least one.
 #[derive(Clone)]
-struct Node {
-    mapping: Mapping,
-    lower: Mappings,
-    higher: Mappings,
+struct Tree {
+    span: Range<u64>,
+    node: Node,
 }
 
-impl Node {
-    fn priority(&self) -> u64 {
-        foldhash::quality::FixedState::default().hash_one(self.mapping.start)
+#[derive(Clone)]
+enum Node {
+    Leaf(Arc<[Mapping]>),
+    Branch(Arc<[Tree]>),
+}
+
+/// The length of the runs that cut some items into as few as can be, and evenly.
+fn run_length(count: usize, longest: usize) -> usize {
+    count.div_ceil(count.div_ceil(longest).max(1)).max(1)
+}
+
+impl Tree {
+    fn leaves(mappings: &[Mapping]) -> impl Iterator<Item = Self> {
+        let leaf = |run: &[Mapping]| Self { span: run[0].start..run[run.len() - 1].end, node: Node::Leaf(run.into()) };
+        mappings.chunks(run_length(mappings.len(), LEAF_SIZE)).map(leaf)
+    }
+
+    /// Puts branches in the place of the trees from `first` on, with those as their children.
+    fn gather(trees: &mut Vec<Self>, first: usize) {
+        let (length, mut index) = (run_length(trees.len() - first, BRANCH_SIZE), first);
+        while index < trees.len() {
+            let children: Arc<[Self]> = trees.drain(index..trees.len().min(index + length)).collect();
+            let span = children[0].span.start..children[children.len() - 1].span.end;
+            trees.insert(index, Self { span, node: Node::Branch(children) });
+            index += 1;
+        }
+    }
+
+    /// Appends the trees of its height that it becomes when a range holds nothing but `new`.
+    fn replaced(&self, range: &Range<u64>, new: Option<Mapping>, out: &mut Vec<Self>) {
+        match &self.node {
+            Node::Leaf(mappings) => {
+                let before = mappings.iter().take_while(|old| old.start < range.start);
+                let after = mappings.iter().skip_while(|old| old.end <= range.end).map(|old| {
+                    let start = old.start.max(range.end);
+                    Mapping { start, offset: old.file_offset(start).0, ..*old }
+                });
+                let mut kept = Vec::with_capacity(LEAF_SIZE + 2);
+                kept.extend(
+                    before.map(|old| Mapping { end: old.end.min(range.start), ..*old }).chain(new).chain(after),
+                );
+                out.extend(Self::leaves(&kept));
+            }
+            Node::Branch(children) => {
+                let first = children.partition_point(|child| child.span.end <= range.start).min(children.len() - 1);
+                let last = children.partition_point(|child| child.span.start < range.end).saturating_sub(1).max(first);
+                let start = out.len();
+                out.extend_from_slice(&children[..first]);
+                children[first].replaced(range, new, out);
+                if last > first {
+                    children[last].replaced(range, None, out);
+                }
+                out.extend_from_slice(&children[last + 1..]);
+                Self::gather(out, start);
+            }
+        }
     }
 }
 
 /// The mappings of one address space.
 #[derive(Clone, Default)]
-pub struct Mappings(Option<Arc<Node>>);
+pub struct Mappings(Option<Tree>);
 
 impl Mappings {
-    pub fn find(&self, address: u64) -> Option<&Mapping> {
-        let mut node = self.0.as_deref()?;
-        while !node.mapping.contains(address) {
-            node = if address < node.mapping.start { &node.lower } else { &node.higher }.0.as_deref()?;
+    /// The mapping that an address is in, or else the unmapped range around it.
+    #[inline]
+    fn search(&self, address: u64) -> Result<&Mapping, Range<u64>> {
+        let mut trees = self.0.as_slice();
+        loop {
+            match &among(trees, |tree| tree.span.clone(), address)?.node {
+                Node::Branch(children) => trees = children,
+                Node::Leaf(mappings) => return among(mappings, |mapping| mapping.start..mapping.end, address),
+            }
         }
-        Some(&node.mapping)
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.search(address).ok()
     }
 
     /// Whether all of a mapping is part of one that is there.
@@ -66,91 +132,62 @@ impl Mappings {
         })
     }
 
-    /// The unmapped range around an address that is not mapped.
-    pub fn gap_around(&self, address: u64) -> std::ops::Range<u64> {
-        let (mut gap, mut tree) = (0..u64::MAX, self);
-        while let Some(node) = &tree.0 {
-            if address < node.mapping.start {
-                (gap.end, tree) = (node.mapping.start, &node.lower);
-            } else {
-                (gap.start, tree) = (node.mapping.end, &node.higher);
-            }
-        }
-        gap
+    /// The unmapped range around an address; it is empty if that is mapped.
+    pub fn gap_around(&self, address: u64) -> Range<u64> {
+        self.search(address).err().unwrap_or(address..address)
     }
 
     /// The mappings, by address.
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
-        let (mut above, mut tree) = (Vec::new(), self);
-        std::iter::from_fn(move || {
-            while let Some(node) = &tree.0 {
-                above.push(node);
-                tree = &node.lower;
+        let mut to_visit = Vec::from_iter(&self.0);
+        let next_leaf = move || {
+            loop {
+                match &to_visit.pop()?.node {
+                    Node::Leaf(mappings) => return Some(&mappings[..]),
+                    Node::Branch(children) => to_visit.extend(children.iter().rev()),
+                }
             }
-            let node = above.pop()?;
-            tree = &node.higher;
-            Some(&node.mapping)
-        })
+        };
+        std::iter::from_fn(next_leaf).flatten()
     }
 
     /// Any one of the mappings.
     pub fn any(&self) -> Option<&Mapping> {
-        self.0.as_deref().map(|node| &node.mapping)
+        self.find(self.0.as_ref()?.span.start)
     }
 
     /// Adds a mapping in place of whatever it overlaps.
     pub fn insert(&mut self, new: Mapping) {
-        self.replace(new.start, new.end, Some(new));
+        self.replace(new.start..new.end, Some(new));
     }
 
     /// Unmaps a range.
     pub fn remove(&mut self, start: u64, end: u64) {
-        self.replace(start, end, None);
+        self.replace(start..end, None);
     }
 
-    fn replace(&mut self, start: u64, end: u64, new: Option<Mapping>) {
-        if start >= end {
+    fn replace(&mut self, range: Range<u64>, new: Option<Mapping>) {
+        if range.is_empty() {
             return;
         }
-        let before = self.find(start).filter(|old| old.start < start).map(|old| Mapping { end: start, ..*old });
-        let after = self.find(end).map(|old| Mapping { start: end, offset: old.file_offset(end).0, ..*old });
-        let (lower, rest) = std::mem::take(self).split(before.map_or(start, |kept| kept.start));
-        let (_, higher) = rest.split(after.map_or(end, |kept| kept.end));
-        let leaf = |mapping| Self(Some(Arc::new(Node { mapping, lower: Self(None), higher: Self(None) })));
-        let middle = [before, new, after].into_iter().flatten().map(leaf).fold(Self(None), Self::join);
-        *self = lower.join(middle).join(higher);
-    }
-
-    /// The mappings that start below `address`, and the others.
-    fn split(self, address: u64) -> (Self, Self) {
-        let Some(mut root) = self.0 else { return (Self(None), Self(None)) };
-        let (node, other);
-        node = Arc::make_mut(&mut root);
-        if node.mapping.start < address {
-            (node.higher, other) = std::mem::take(&mut node.higher).split(address);
-            (Self(Some(root)), other)
-        } else {
-            (other, node.lower) = std::mem::take(&mut node.lower).split(address);
-            (other, Self(Some(root)))
+        let mut roots = Vec::with_capacity(2 * BRANCH_SIZE);
+        match &self.0 {
+            Some(root) => root.replaced(&range, new, &mut roots),
+            None => roots.extend(Tree::leaves(new.as_slice())),
         }
+        if roots.len() > 1 {
+            Tree::gather(&mut roots, 0);
+        }
+        self.0 = roots.pop();
     }
+}
 
-    /// Joins two trees, of which `higher` has the higher addresses.
-    fn join(self, higher: Self) -> Self {
-        Self(match (self.0, higher.0) {
-            (Some(mut lower), Some(higher)) if lower.priority() > higher.priority() => {
-                let node = Arc::make_mut(&mut lower);
-                node.higher = std::mem::take(&mut node.higher).join(Self(Some(higher)));
-                Some(lower)
-            }
-            (lower @ Some(_), Some(mut higher)) => {
-                let node = Arc::make_mut(&mut higher);
-                node.lower = Self(lower).join(std::mem::take(&mut node.lower));
-                Some(higher)
-            }
-            (lower, higher) => lower.or(higher),
-        })
-    }
+/// The one of some sorted items whose span has an address, or else the range between them that has it.
+#[inline]
+fn among<T>(items: &[T], span: impl Fn(&T) -> Range<u64>, address: u64) -> Result<&T, Range<u64>> {
+    let (before, rest) = items.split_at(items.iter().filter(|item| span(item).end <= address).count());
+    let gap = || before.last().map_or(0, |item| span(item).end)..rest.first().map_or(u64::MAX, |item| span(item).start);
+    rest.first().filter(|item| span(item).start <= address).ok_or_else(gap)
 }
 
 #[cfg(test)]
@@ -160,13 +197,13 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(perfx_testkit::seeded(200))]
+        #![proptest_config(perfx_testkit::seeded(20))]
 
         #[test]
         fn every_version_keeps_the_last_mapping_of_each_address(
-            changes in prop::collection::vec((0..64u64, 0..20u64, any::<bool>()), 1..30),
+            changes in prop::collection::vec((0..900u64, prop_oneof![60 => 0..4u64, 1 => 0..100u64], prop::bool::weighted(0.9)), 1..600),
         ) {
-            let (mut tree, mut model, mut versions) = (Mappings::default(), [None; 90], Vec::new());
+            let (mut tree, mut model, mut versions) = (Mappings::default(), [None; 1000], Vec::new());
             for (index, &(start, length, maps)) in changes.iter().enumerate() {
                 let (end, offset) = (start + length, 1000 * index as u64);
                 match maps {
@@ -174,12 +211,18 @@ mod tests {
                     false => tree.remove(start, end),
                 }
                 (start..end).for_each(|address| model[address as usize] = maps.then_some(offset + address - start));
-                versions.push((tree.clone(), model));
+                versions.extend((index % 10 == 0).then(|| (tree.clone(), model)));
             }
             for (tree, model) in versions {
                 for (address, expected) in (0..).zip(model) {
                     prop_assert_eq!(tree.find(address).map(|mapping| mapping.file_offset(address).0), expected);
                 }
+                let mut end = 0;
+                for mapping in tree.iter() {
+                    prop_assert!(mapping.start == end || tree.gap_around(end) == (end..mapping.start));
+                    end = mapping.end;
+                }
+                prop_assert_eq!(tree.gap_around(end), end..u64::MAX);
             }
         }
     }

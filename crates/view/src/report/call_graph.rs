@@ -152,7 +152,8 @@ impl<'a> Printer<'a> {
     /// Ends a line with one of a branch's frames.
     fn frame(&self, tree: &CallTree, branch: &Branch, index: usize, out: &mut Vec<u8>) {
         out.text(&self.label(tree.frames(branch)[index]));
-        out.text(&tree.note(branch, index).map(branch_note).unwrap_or_default()).text("\n");
+        tree.note(branch, index).into_iter().for_each(|note| _ = out.text(&branch_note(note)));
+        out.text("\n");
     }
 
     fn value(&self, cost: Cost, total: u64, out: &mut Vec<u8>) {
@@ -255,9 +256,10 @@ impl<'a> Printer<'a> {
 
 /// The vertical lines of the open levels, up to and with that of the last.
 fn lines<'o>(levels: &[Level], margin: usize, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
-    out.repeated(b' ', margin);
-    for (index, level) in levels.iter().enumerate() {
-        out.text(if index == 0 { "" } else { INDENT }).text(if level.continues { "|" } else { " " });
+    let (start, step) = (out.len() + margin, INDENT.len() + 1);
+    out.repeated(b' ', margin + (levels.len() * step).saturating_sub(INDENT.len()));
+    for (line, level) in out[start..].iter_mut().step_by(step).zip(levels) {
+        *line = if level.continues { b'|' } else { b' ' };
     }
     out
 }

@@ -111,6 +111,7 @@ pub fn print(
         for table in tables.collect::<Vec<_>>() {
             print_rows(scope, &table, &shown_rows(&table, query, style.percent_limit), style, out)?;
             out.write_all(b"\n\n")?;
+            rayon::spawn(move || drop(table));
         }
     }
     Ok(())

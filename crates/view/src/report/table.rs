@@ -87,12 +87,8 @@ impl<'a> Layout<'a> {
                         pointless.push(cells.len());
                     }
                     // As in perf, the sign of an unknown CPU does not widen its column.
-                    let texts = histogram.texts(index).filter(|_| key.name != "cpu");
-                    (
-                        Content::Key(index, key.align),
-                        key.header,
-                        texts.map(|t| escape(t).chars().count()).max().unwrap_or(0),
-                    )
+                    let widest = || histogram.widest(index, |text| escape(text).chars().count());
+                    (Content::Key(index, key.align), key.header, if key.name == "cpu" { 0 } else { widest() })
                 }
             };
             let is_padded =

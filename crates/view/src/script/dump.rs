@@ -5,12 +5,12 @@ use perfx_data::memory::{PageSize, Weight};
 use perfx_data::sample::{Tail, context};
 use perfx_data::sideband::Sideband;
 use perfx_data::wire::Words;
-use perfx_data::{AttrFlags, Malformed, Record, Sample, SampleType};
+use perfx_data::{AttrFlags, Malformed, Record, Sample, SampleType, digits};
 use perfx_profile::stream::{Item, Slice};
 
 use super::details::named_registers;
-use super::records::{self, hex};
-use crate::text::{Text, escape, hex16};
+use super::records::{self, write_hex};
+use crate::text::{Text, escape};
 
 pub fn write(
     slice: &Slice,
@@ -23,8 +23,9 @@ pub fn write(
     let (block, offset) = slice.origin(item);
     let (path, offset) = block.place(offset);
     let (size, kind) = (record.stated_size(), record.kind.0);
-    out.format(format_args!("\n{}@{} [{size:#x}]: event: {kind}\n", hex(offset), escape(&path.to_string_lossy())));
-    write_bytes(&record.bytes[..size], out.format(format_args!(".\n. ... raw event: size {size} bytes\n")));
+    write_hex(offset, out.text("\n")).text("@").text(&escape(&path.to_string_lossy())).text(" [").hex(size as u64);
+    out.text("]: event: ").number(kind, 0, b' ').text("\n.\n. ... raw event: size ").number(size as u64, 0, b' ');
+    write_bytes(&record.bytes[..size], out.text(" bytes\n"));
 
     let attr = slice.header.event(item.event).attr();
     let trailer = || slice.header.trailer(record).ok().filter(|_| record.kind.is_kernel()).map(|(_, head)| head);
@@ -35,20 +36,14 @@ pub fn write(
             out.number(value, 0, b' ').text(" ");
         }
     }
-    out.format(format_args!("{} [{size:#x}]: ", hex(offset)));
+    write_hex(offset, out).text(" [").hex(size as u64).text("]: ");
     let what = |out: &mut Vec<u8>, address| {
-        let name = record.kind.name().unwrap_or_default();
-        out.format(format_args!(
-            "PERF_RECORD_{name}(IP, {:#x}): {}/{}: {}",
-            record.misc,
-            head.pid,
-            head.tid,
-            hex(address)
-        ));
+        out.text("PERF_RECORD_").text(record.kind.name().unwrap_or_default()).text("(IP, ").hex(record.misc.into());
+        write_hex(address, out.text("): ").number(head.pid, 0, b' ').text("/").number(head.tid, 0, b' ').text(": "));
     };
     if let Some(sample) = sample {
         what(out, head.ip);
-        out.format(format_args!(" period: {} addr: {}\n", head.period, hex(head.addr)));
+        write_hex(head.addr, out.text(" period: ").number(head.period, 0, b' ').text(" addr: ")).text("\n");
         if let Err(cause) = write_tail(sample, registers, out) {
             out.format(format_args!("... {cause}\n"));
         }
@@ -58,7 +53,8 @@ pub fn write(
             .map(|at| slice.names.place(at).location.file)
             .filter(|&file| file != perfx_profile::FileId::UNKNOWN);
         let path = file.map_or("<not found>", |file| slice.timeline.files[file].path());
-        out.format(format_args!(" ... thread: {}:{}\n ...... dso: {}\n", escape(&comm), head.tid, escape(path)));
+        out.text(" ... thread: ").text(&escape(&comm)).text(":").number(head.tid, 0, b' ');
+        out.text("\n ...... dso: ").text(&escape(path)).text("\n");
     } else if let Ok(Some(Sideband::DeferredChain { cookie, chain })) = Sideband::parse(record) {
         what(out, cookie);
         write_chain(chain, out.text("\n"));
@@ -69,18 +65,27 @@ pub fn write(
 }
 
 fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    const TEXT_COLUMN: usize = 3 * 16 + 2;
     for (index, row) in bytes.chunks(16).enumerate() {
-        out.format(format_args!(".  {:04x}: ", 16 * index));
-        row.iter().for_each(|&byte| out.text(" ").extend(&hex16(0x100 | u64::from(byte))[14..]));
-        out.repeated(b' ', 3 * (16 - row.len()) + 2);
-        out.extend(row.iter().map(|&byte| if matches!(byte, b' '..=b'~') { byte } else { b'.' }));
-        out.repeated(b' ', 16 - row.len()).text("\n");
+        let (mut line, mut whole) = ([b' '; TEXT_COLUMN + 16], [0; 16]);
+        whole[..row.len()].copy_from_slice(row);
+        let pairs = [0, 1].map(|half| digits::hex_digits((u128::from_be_bytes(whole) >> (64 - 64 * half)) as u64));
+        for (column, pair) in pairs.as_flattened().as_chunks::<2>().0.iter().enumerate() {
+            line[3 * column + 1..][..2].copy_from_slice(pair);
+        }
+        line[TEXT_COLUMN..].copy_from_slice(&whole.map(|byte| if matches!(byte, b' '..=b'~') { byte } else { b'.' }));
+        if row.len() < 16 {
+            line[3 * row.len()..TEXT_COLUMN].fill(b' ');
+            line[TEXT_COLUMN + row.len()..].fill(b' ');
+        }
+        out.text(".  ").padded_hex::<4>(16 * index as u64).text(": ").extend_from_slice(&line);
+        out.push(b'\n');
     }
     out.text("\n");
 }
 
 fn write_chain(chain: Words, out: &mut Vec<u8>) {
-    out.format(format_args!("... FP chain: nr:{}\n", chain.len()));
+    out.text("... FP chain: nr:").number(chain.len() as u64, 0, b' ').text("\n");
     for (index, word) in chain.iter().enumerate() {
         let meaning = match word {
             context::KERNEL => " (PERF_CONTEXT_KERNEL)",
@@ -88,7 +93,7 @@ fn write_chain(chain: Words, out: &mut Vec<u8>) {
             context::USER_DEFERRED => " (PERF_CONTEXT_USER_DEFERRED)",
             _ => "",
         };
-        out.format(format_args!("..... {index:2}: {word:016x}{meaning}\n"));
+        out.text("..... ").number(index as u64, 2, b' ').text(": ").padded_hex::<16>(word).text(meaning).text("\n");
     }
 }
 

@@ -37,7 +37,7 @@ pub fn describe(place: &Place, fields: Fields, files: &Files, out: &mut Vec<u8>)
     }
     if fields.contains(Fields::INSN) {
         out.text(" insn:");
-        listing.bytes(instruction).iter().for_each(|byte| _ = out.format(format_args!(" {byte:02x}")));
+        listing.bytes(instruction).iter().for_each(|byte| _ = out.text(" ").padded_hex::<2>((*byte).into()));
     }
     if fields.contains(Fields::DISASM) {
         out.text("\t\t").text(listing.text(instruction));

@@ -7,6 +7,9 @@ use perfx_profile::{FileKind, Files, Frame, FunctionKind, LocationId, Names};
 use super::{Fields, instruction};
 use crate::text::{Text, escape, hex16};
 
+/// Few texts outgrow this.
+const USUAL_SIZE: usize = 1000;
+
 /// What a location is printed as.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -38,7 +41,7 @@ pub struct PlaceText {
 
 impl PlaceText {
     pub fn new(location: LocationId, style: PlaceStyle, names: &Names, files: &Files) -> Self {
-        let (mut bytes, mut holes) = (Vec::new(), Vec::new());
+        let (mut bytes, mut holes, mut last_hole) = (Vec::with_capacity(USUAL_SIZE), Vec::new(), None);
         let (own, in_chain) = ([names.own_frame(location)], style.layout == Layout::InChain);
         match style.layout {
             Layout::Instruction => _ = instruction::describe(names.place(location), style.fields, files, &mut bytes),
@@ -46,13 +49,13 @@ impl PlaceText {
             Layout::InLine | Layout::InChain => {
                 for &frame in if in_chain { names.frames(location) } else { &own } {
                     bytes.text(if in_chain { "\t" } else { "" });
-                    holes.push(bytes.len() as u32);
+                    holes.extend(last_hole.replace(bytes.len() as u32));
                     describe(frame, style, names, files, bytes.repeated(b' ', 16));
                     bytes.text(if in_chain { "\n" } else { "" });
                 }
             }
         }
-        Self { bytes: bytes.into(), last_hole: holes.pop(), holes: holes.into() }
+        Self { bytes: bytes[..].into(), last_hole, holes: holes.into() }
     }
 
     /// Asks for the start of the text, which is most of it.
@@ -93,7 +96,7 @@ fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: 
     if has(Fields::SYM) {
         out.text(" ").text(&escape(if function.kind == FunctionKind::Address { "[unknown]" } else { &function.name }));
         if has(Fields::SYMOFF) && is_in_function(names.function(names.own_frame(frame.location).function).kind) {
-            out.format(format_args!("+{:#x}", names.symbol_offset(frame.location)));
+            out.text("+").hex(names.symbol_offset(frame.location));
         }
     }
     let file = &files[place.location.file];
@@ -102,7 +105,7 @@ fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: 
         let vmlinux = vmlinux.and_then(|image| image.program().or(image.debug_file())?.path());
         out.text(" (").text(&escape(&vmlinux.map_or(file.path().into(), |path| path.to_string_lossy())));
         if has(Fields::DSOFF) && place.location.file != perfx_profile::FileId::UNKNOWN {
-            out.format(format_args!("+{:#x}", place.location.recorded_offset().0));
+            out.text("+").hex(place.location.recorded_offset().0);
         }
         out.text(")");
     }

@@ -10,8 +10,12 @@ fn name(bytes: &[u8]) -> String {
 }
 
 /// As `%#x` has it, which gives zero no prefix.
-pub fn hex(value: u64) -> String {
-    if value == 0 { "0".into() } else { format!("{value:#x}") }
+pub fn write_hex(value: u64, out: &mut Vec<u8>) -> &mut Vec<u8> {
+    if value == 0 { out.text("0") } else { out.hex(value) }
+}
+
+fn hex(value: u64) -> String {
+    String::from_utf8_lossy(write_hex(value, &mut Vec::new())).into()
 }
 
 /// Appends a record's type and fields.

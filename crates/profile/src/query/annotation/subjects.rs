@@ -7,12 +7,13 @@ use foldhash::HashMap;
 use perfx_binary::ElfAddress;
 use perfx_binary::instructions::{Flow, Reference};
 use perfx_data::EventId;
+use rayon::prelude::*;
 
 use super::code::CONTEXT;
 use super::{Annotation, heat, labels};
 use crate::query::pins::Pinned;
 use crate::query::{Filter, Scope};
-use crate::{Cost, FileId, Function, FunctionKind, LocationId, Role};
+use crate::{Cost, FileId, Function, FunctionId, FunctionKind, LocationId, Role};
 
 /// Samples of one event at one address.
 #[derive(Clone, Copy, Debug)]
@@ -77,37 +78,35 @@ impl Subjects {
     pub fn new(scope: &Scope, filter: &Filter, events: &[EventId]) -> Self {
         let Scope { profile, names, .. } = *scope;
         let mut totals = vec![Cost::default(); events.len()];
-        let mut hits = vec![Vec::new(); names.functions().len()];
+        let mut hits = Vec::new();
         let mut pinned = Pinned::new(scope, &filter.pins);
-        for row in profile.rows() {
-            let Some(event) = events.iter().position(|&event| event == row.event) else { continue };
+        for (event, row) in profile.rows_of_members(events) {
             profile.hits(&row).for_each(|_| totals[event] += row.cost);
             for location in
                 profile.hits(&row).filter(|_| filter.admits_row(profile, &row) && pinned.admits_row(&row, None))
             {
                 let (address, cost) = (ElfAddress(names.place(location).address), row.cost);
-                hits[names.own_frame(location).function.0 as usize].push(Hit { address, event, cost });
+                hits.push((names.own_frame(location).function, Hit { address, event, cost }));
             }
         }
-        let is_kept = |(function, hits): &(&Function, Vec<Hit>)| {
-            !hits.is_empty() && filter.admits_function(function, &profile.files)
-        };
-        let mut sampled = Vec::from_iter(names.functions().iter().zip(hits).filter(is_kept));
+        hits.par_sort_unstable_by_key(|(function, hit)| (*function, hit.address));
+        let by_function = hits.par_chunk_by(|a, b| a.0 == b.0).map(|hits| (names.function(hits[0].0), hits));
+        let mut sampled: Vec<_> =
+            by_function.filter(|(function, _)| filter.admits_function(function, &profile.files)).collect();
         sampled.sort_by_key(|(function, _)| (function.file, function.start));
 
-        let mut subjects =
-            Self { events: events.into(), totals: totals.into(), sorted: Vec::new(), biases: biases(scope) };
+        let biases = if hits.is_empty() { HashMap::default() } else { biases(scope) };
+        let mut subjects = Self { events: events.into(), totals: totals.into(), sorted: Vec::new(), biases };
         sampled.into_iter().for_each(|(function, hits)| subjects.add(function, hits));
         subjects.sorted.sort_by_cached_key(|subject| heat(&subject.costs, false));
         subjects
     }
 
-    fn add(&mut self, function: &Function, mut hits: Vec<Hit>) {
+    fn add(&mut self, function: &Function, hits: &[(FunctionId, Hit)]) {
         let mut subject = (self.sorted.pop_if(|last| last.takes_in(function)))
             .unwrap_or_else(|| self.without_samples(function.clone()));
-        hits.sort_unstable_by_key(|hit| hit.address);
-        hits.iter().for_each(|hit| subject.costs[hit.event] += hit.cost);
-        subject.hits.append(&mut hits);
+        hits.iter().for_each(|(_, hit)| subject.costs[hit.event] += hit.cost);
+        subject.hits.extend(hits.iter().map(|&(_, hit)| hit));
         self.sorted.push(subject);
     }
 
