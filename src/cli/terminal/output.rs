@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::{Terminal, as_file};
 
 /// Writes of at least this size go out without a copy.
-const BUFFER_SIZE: usize = 64 << 10;
+const BUFFER_SIZE: usize = 32 << 10;
 
 /// Buffered standard output. End it with [`Output::finish`], which reports a failed write.
 pub struct Output {

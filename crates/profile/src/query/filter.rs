@@ -56,7 +56,7 @@ impl Filter {
     }
 
     /// Whether a thread is kept. `comm` gives its name.
-    #[inline]
+    #[inline(always)]
     pub fn admits_thread<T: AsRef<str>>(&self, thread: Thread, comm: impl Fn() -> T) -> bool {
         any_or_empty(&self.pids, |&pid| pid == thread.pid)
             && any_or_empty(&self.tids, |&tid| tid == thread.tid)
