@@ -66,11 +66,6 @@ impl Image {
         Self { shift: Some(recorded.wrapping_sub(stated)), ..self }
     }
 
-    /// Its path on the recording machine.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Its build id.
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.as_ref()

@@ -71,11 +71,6 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
-    /// The order of the numbers.
-    pub fn order(&self) -> ByteOrder {
-        self.order
-    }
-
     /// Takes `count` bytes.
     #[inline]
     pub fn bytes(&mut self, count: u64) -> Result<&'a [u8], Malformed> {

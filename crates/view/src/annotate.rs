@@ -15,11 +15,13 @@ use perfx_binary::instructions::Flow;
 use perfx_data::EventId;
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Annotation, PercentType, Scope};
+use perfx_profile::{Cost, Function, FunctionKind};
 use printer::Printer;
 pub(crate) use words::flow_mark;
 pub use words::{Form, Words};
 
 use crate::source::Sources;
+use crate::text::{Text, heat_color};
 
 /// Encodings of up to this many bytes line up.
 pub(crate) const ALIGNED_BYTES: usize = 8;
@@ -44,6 +46,18 @@ impl Figure {
             Self::Period => Self::Samples,
             Self::Samples => Self::Percent,
         }
+    }
+
+    /// Appends a cost, which has this share, in at least `width` characters and in the colour of its heat.
+    #[inline]
+    pub(crate) fn write(self, cost: Cost, share: f64, width: usize, color: bool, out: &mut Vec<u8>) {
+        let (on, off) = heat_color(share, color);
+        match self {
+            Self::Percent => out.text(on).hundredths(share, width),
+            Self::Samples => out.text(on).number(cost.samples, width, b' '),
+            Self::Period => out.text(on).number(cost.period, width, b' '),
+        };
+        out.text(off);
     }
 
     /// The title of the columns.
@@ -104,6 +118,14 @@ pub struct Style {
     pub addresses: bool,
     /// In the short form, show how many jumps lead to each instruction.
     pub jump_counts: bool,
+}
+
+impl Style {
+    /// What is taken from each address of a function that is shown.
+    pub(crate) fn origin(&self, function: &Function) -> u64 {
+        let has_offsets = self.form == Form::Short && !self.addresses && function.kind != FunctionKind::Address;
+        if has_offsets { function.start } else { 0 }
+    }
 }
 
 /// What `--percent-type` calls a kind of percentage, with a space for its dash.

@@ -5,7 +5,7 @@ use perfx_profile::{Cost, Reason};
 
 use crate::annotate::{Figure, Style};
 use crate::report::events_name;
-use crate::text::{Text, escape, heat_color, percent};
+use crate::text::{Text, escape, percent};
 
 /// The comment on a table of types whose samples were taken late.
 pub const LOOKS_BACK: &str =
@@ -107,17 +107,10 @@ impl<'a> Columns<'a> {
     /// Without any traffic, the columns stay blank.
     fn figures<'o>(&self, traffic: &[Traffic], out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
         let Self { style, width, .. } = *self;
-        let amount = |cost: Cost| if style.percent_type.hits { cost.samples } else { cost.period };
         for (traffic, &total) in traffic.iter().zip(&self.totals) {
             for cost in [traffic.total(), traffic.reads, traffic.writes] {
-                let share = percent(amount(cost), amount(total));
-                let (on, off) = heat_color(share, style.color);
-                match style.figure {
-                    Figure::Percent => out.text(on).hundredths(share, width),
-                    Figure::Samples => out.text(on).number(cost.samples, width, b' '),
-                    Figure::Period => out.text(on).number(cost.period, width, b' '),
-                };
-                out.text(off).text(" ");
+                style.figure.write(cost, style.percent_type.share(cost, total), width, style.color, out);
+                out.text(" ");
             }
         }
         out.repeated(b' ', (self.totals.len() - traffic.len()) * 3 * (width + 1))

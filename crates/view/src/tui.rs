@@ -6,7 +6,7 @@
 //!
 //! The thread that reads keys only moves cursors and draws the rows that are visible. Every query runs as a task on
 //! another thread, and a screen shows its last result until the next has come. A [`Browser`] knows no terminal: it
-//! takes [`Input`] and fills a buffer, which is how tests and benchmarks drive it.
+//! takes [`Input`] and fills a buffer, which is how tests drive it.
 
 mod browser;
 mod canvas;

@@ -35,6 +35,14 @@ pub struct PercentType {
     pub hits: bool,
 }
 
+impl PercentType {
+    /// A cost as a percentage of a total; 0 if there is no total.
+    pub fn share(self, cost: Cost, total: Cost) -> f64 {
+        let (part, whole) = if self.hits { (cost.samples, total.samples) } else { (cost.period, total.period) };
+        if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+    }
+}
+
 /// A line of source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Line {
@@ -97,9 +105,7 @@ impl Annotation {
 
     /// A cost in one of the events as a percentage; 0 if that event has no samples.
     pub fn percent(&self, cost: Cost, event: usize, kind: PercentType) -> f64 {
-        let total = if kind.global { self.subject.totals[event] } else { self.subject.costs[event] };
-        let (part, whole) = if kind.hits { (cost.samples, total.samples) } else { (cost.period, total.period) };
-        if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+        kind.share(cost, if kind.global { self.subject.totals[event] } else { self.subject.costs[event] })
     }
 
     /// The instructions that have samples, hottest first.

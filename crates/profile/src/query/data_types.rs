@@ -74,8 +74,6 @@ pub struct TypeProfile {
 /// A type that has samples.
 #[derive(Clone, Debug)]
 pub struct HotType {
-    /// Its number, as the keys of types have it.
-    pub id: DataTypeId,
     /// Its names and members.
     pub known: KnownType,
     /// By event.
@@ -161,7 +159,6 @@ impl TypeProfile {
             }
         }
         let hot = |(id, hits): (DataTypeId, Vec<Hit>)| HotType {
-            id,
             known: names.types().known(id).clone(),
             traffic: sum(events.len(), &hits),
             hits,

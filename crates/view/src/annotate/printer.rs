@@ -3,7 +3,7 @@
 use perfx_binary::instructions::TokenKind;
 use perfx_data::{AttrFlags, EventId};
 use perfx_profile::query::{Annotation, Line, Scope, Spot};
-use perfx_profile::{CodeFile, Cost, FunctionKind};
+use perfx_profile::{CodeFile, Cost};
 
 use super::page::path_text;
 use super::{ALIGNED_BYTES, Figure, Form, OffsetLevel, Page, Row, Style, Words, flow_mark, percent_type_name};
@@ -36,8 +36,7 @@ impl<'a> Printer<'a> {
         style: &'a Style,
     ) -> Self {
         let function = &annotation.subject.function;
-        let has_offsets = style.form == Form::Short && !style.addresses && function.kind != FunctionKind::Address;
-        let origin = if has_offsets { function.start } else { 0 };
+        let origin = style.origin(function);
         let last = annotation.instructions().last().map_or(0, |last| last.address.0.wrapping_sub(origin));
         let widest = |of: fn(&Cost) -> u64| {
             let all = (0..annotation.facts.len()).flat_map(|index| annotation.costs(index));
@@ -193,16 +192,10 @@ impl<'a> Printer<'a> {
             out.repeated(b' ', self.columns_width());
             return;
         }
-        for (event, cost) in costs.iter().enumerate() {
-            let percent = self.percent(costs, event);
-            let (on, off) = heat_color(percent, self.style.color);
-            out.repeated(b' ', is_full.into()).text(on);
-            match self.style.figure {
-                Figure::Percent => out.hundredths(percent, self.figure_width),
-                Figure::Samples => out.number(cost.samples, self.figure_width, b' '),
-                Figure::Period => out.number(cost.period, self.figure_width, b' '),
-            };
-            out.text(off).repeated(b' ', (!is_full).into());
+        for (event, &cost) in costs.iter().enumerate() {
+            let (share, out) = (self.percent(costs, event), out.repeated(b' ', is_full.into()));
+            self.style.figure.write(cost, share, self.figure_width, self.style.color, out);
+            out.repeated(b' ', (!is_full).into());
         }
     }
 

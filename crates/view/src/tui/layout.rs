@@ -298,8 +298,7 @@ impl<'a> Painter<'a> {
     }
 
     fn share(&self, cost: Cost, event: usize) -> f64 {
-        let amount = |cost: Cost| if self.layout.style.percent_type.hits { cost.samples } else { cost.period };
-        percent(amount(cost), amount(self.totals[event]))
+        self.layout.style.percent_type.share(cost, self.totals[event])
     }
 
     fn draw_header(&self, pen: &mut Pen) {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use perfx_binary::ElfAddress;
 use perfx_binary::instructions::{Flow, TokenKind};
 use perfx_profile::query::{Annotation, Line, Spot, Subjects, Wording, find_part};
-use perfx_profile::{Cost, FunctionKind, Snapshot};
+use perfx_profile::{Cost, Snapshot};
 use ratatui::style::Style as Look;
 
 use super::arrows::{Arrows, Jump};
@@ -96,8 +96,7 @@ impl Listing {
         let (subject, style) = (&self.annotation.subject, &looks.style);
         match subject.virtual_address(ElfAddress(0)) {
             Some(bias) if looks.virtual_addresses => bias.wrapping_neg(),
-            _ if style.form == Form::Full || style.addresses || subject.function.kind == FunctionKind::Address => 0,
-            _ => subject.function.start,
+            _ => style.origin(&subject.function),
         }
     }
 
