@@ -43,7 +43,9 @@ fn a_full_disk_ends_the_recording_with_a_whole_file() {
     let scratch = with_program();
     let message = scratch.sh(&format!("ulimit -f 100; ! '{PERFX}' {RECORD} -N -m 4K ./prog forever 2>&1"));
     assert_contains(&message, "perf.data is readable, but takes no more: File too large");
-    assert!(!perfx_stderr(&scratch, "script", 0).contains("warning"));
+    // On a busy machine, so small a ring loses samples.
+    let messages = perfx_stderr(&scratch, "script", 0);
+    assert!(messages.lines().all(|line| !line.contains("warning") || line.contains("were lost")), "{messages}");
     assert_contains(&perfx(&scratch, "report --header-only"), "# hostname");
     assert!(samples_in(&scratch, "perf.data", "burn") > 500);
 }
