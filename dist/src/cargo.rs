@@ -15,7 +15,13 @@ pub fn checkout() -> &'static Path {
 }
 
 fn cargo(arguments: &[&str]) -> Result<String> {
-    output_of(Command::new(env!("CARGO")).args(arguments).arg("--locked").current_dir(checkout()))
+    let mut cargo = Command::new(env!("CARGO"));
+    // `cargo run` describes this package in some variables. ring's build script watches them, and would start afresh.
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        cargo.env_remove(name);
+    }
+    output_of(cargo.args(arguments).arg("--locked").current_dir(checkout()))
 }
 
 /// One of the facts of `rustc --print`.

@@ -42,7 +42,8 @@ impl Package {
         terms.is_some_and(|terms| terms.evaluate(is_listed))
     }
 
-    /// The texts of its licence files, and of those of the C libraries that it carries.
+    /// The texts of its licence files, and of those of the C libraries that it carries. Without any, the comment that
+    /// its source starts with.
     fn notices(&self) -> Result<Vec<String>> {
         let folder = self.manifest_path.with_file_name("");
         let is_notice = |path: &Path| {
@@ -54,7 +55,13 @@ impl Package {
             let bytes = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
             Ok(String::from_utf8_lossy(&bytes).trim_end().into())
         };
-        paths.flatten().filter(|path| is_notice(path)).map(read).collect()
+        let mut notices = paths.flatten().filter(|path| is_notice(path)).map(read).collect::<Result<Vec<String>>>()?;
+        if notices.is_empty() {
+            let source = read(folder.join("src/lib.rs"))?;
+            let comment = String::from_iter(source.split_inclusive('\n').map_while(|line| line.strip_prefix("// ")));
+            notices.push(comment + "The standard text of its licence applies, as it is given for other packages here.");
+        }
+        Ok(notices)
     }
 }
 
@@ -133,7 +140,7 @@ mod tests {
     fn the_notices_cover_the_program_and_its_c_libraries() {
         let workspace = Workspace::load().unwrap();
         let text = notices(&workspace.linked().unwrap()).unwrap();
-        for part in ["\ngimli 0.", "Zstandard software", "Capstone", "libbzip2"] {
+        for part in ["\ngimli 0.", "Zstandard software", "Capstone", "libbzip2", "iced project"] {
             assert!(text.contains(part), "{part}");
         }
         assert!(!text.contains("\nproptest "));
