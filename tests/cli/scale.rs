@@ -129,3 +129,17 @@ fn a_table_that_threads_share_out_has_the_same_sums() {
     );
     assert_contains(&text, "|--75.00%--odd\n");
 }
+
+#[test]
+fn a_run_of_addresses_changes_its_function_where_another_starts_or_ends() {
+    need_programs!("cc");
+    let scratch = Scratch::default();
+    let symbols = ".type outer,%function\n.type inner,%function\n.size outer,48\n.size inner,8\n";
+    scratch.write("app.s", format!("{symbols}outer: .skip 16\ninner: .skip 64\n"));
+    scratch.sh("cc -shared -nostdlib -Wl,-Ttext=0x1000,-z,max-page-size=0x1000 app.s -o app");
+    let mut story = Story::new(&scratch, SampleType::empty());
+    story.map("/app", CODE, 0x1000, 0x1000);
+    (0..49).for_each(|offset| _ = story.samples(1, &format!("{:#x}", CODE + offset)));
+    story.save("perf.data");
+    assert_eq!(counts(&scratch, "sym"), ["40 [.] outer", "8 [.] inner", "1 [.] 0x0000000000001030"]);
+}

@@ -18,7 +18,7 @@ use crate::data_types::global_at;
 use crate::intern::Interner;
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
-use crate::parallel::Workers;
+use crate::parallel::{Workers, largest_memo};
 use crate::parallelism::Parallelism;
 use crate::rows::{ANYWHERE, AllRows, Leaf, Rows};
 use crate::spots::{self, Noted, Spots};
@@ -30,8 +30,6 @@ use crate::{
     ThreadCounts, Unit, stack,
 };
 
-/// When a worker's raw samples take this many bytes, it forgets them: most are of processes that have ended.
-const LARGEST_RAW_TABLE: usize = 32 << 20;
 /// The size of a cache line where the header states none.
 const USUAL_LINE_SIZE: u32 = 64;
 
@@ -87,12 +85,13 @@ struct Folder<'a> {
 
 impl Folder<'_> {
     fn fold(&self, block: &Block, (memory, tally, leaves): &mut (Memory, Tally, Leaves)) -> Result<(), Error> {
-        if leaves.costs.size() > LARGEST_RAW_TABLE {
+        // Most of what a full table holds is of processes that have ended.
+        if leaves.costs.size() > largest_memo() {
             let settle = |leaf: &Leaf| tally.rows.count_leaf(leaf, self.locations.intern(leaf.location));
             std::mem::take(leaves).into_leaves().iter().for_each(settle);
         }
         leaves.costs.start_block();
-        if tally.raw.size() > LARGEST_RAW_TABLE {
+        if tally.raw.size() > largest_memo() {
             tally.raw.clear();
             tally.row_of_raw.clear();
         }

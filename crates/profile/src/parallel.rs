@@ -8,6 +8,11 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The bytes at which a worker forgets a table that only saves it work. Many workers get less each.
+pub(crate) fn largest_memo() -> usize {
+    ((256 << 20) / rayon::current_num_threads()).clamp(4 << 20, 32 << 20)
+}
+
 /// State that outlives a task: there are as many values as tasks ever ran at once.
 pub struct Workers<T>(Mutex<Vec<T>>);
 

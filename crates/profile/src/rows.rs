@@ -171,3 +171,41 @@ pub(crate) struct Share {
 impl Share {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use perfx_binary::FileOffset;
+    use perfx_data::CpuMode;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{FileId, Role};
+
+    proptest! {
+        #![proptest_config(perfx_testkit::seeded(100))]
+
+        /// A location's number is its offset. The leaves of the first event have been made rows early.
+        #[test]
+        fn each_row_is_there_once_with_all_its_samples(
+            samples in prop::collection::vec((0..3usize, 0..3u16, 0..9u32), 0..200),
+        ) {
+            let mut parts = Vec::from_iter((0..3).map(|_| Rows::default()));
+            let (mut leaves, mut expected) = (vec![Vec::new(); 3], BTreeMap::new());
+            for (part, event, offset) in samples {
+                *expected.entry((event, offset)).or_insert(0) += 1;
+                let (thread, attributes, cost) = (Thread::default(), <_>::default(), Cost { samples: 1, period: 1 });
+                let row = Row { event: EventId(event), thread, location: ANYWHERE, attributes, stack: &[], cost };
+                let (file, role, mode) = (FileId(1), Role::Instruction, CpuMode::User);
+                let location = Location { file, offset: FileOffset(offset.into()), role, mode, jit_function: None, address: 0 };
+                let leaf = Leaf { location, row: parts[part].intern(&row), cost };
+                if event == 0 { parts[part].count_leaf(&leaf, LocationId(offset)) } else { leaves[part].push(leaf) }
+            }
+            let rows = AllRows::new(parts, leaves, |location| LocationId(location.offset.0 as u32));
+            let mut found = Vec::from_iter(rows.iter().map(|row| ((row.event.0, row.location.0), row.cost.samples)));
+            found.sort_unstable();
+            prop_assert_eq!(found, Vec::from_iter(expected));
+        }
+    }
+}

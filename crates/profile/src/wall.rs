@@ -40,7 +40,12 @@ impl Wall {
 
     /// Whether a header is the [`Selection::view`] of a wall's clock.
     pub fn is_shown_by(header: &Header) -> bool {
-        header.events().iter().any(|event| event.name == Self::NAME && event.attr().is_clock())
+        header.events().iter().any(Self::is_sum)
+    }
+
+    /// Whether an event of such a view is the sum.
+    pub fn is_sum(event: &perfx_data::Event) -> bool {
+        event.name == Self::NAME && event.attr().is_clock()
     }
 
     fn mark(self, sample: &Sample) -> Option<Mark> {

@@ -12,14 +12,13 @@ use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, Reco
 use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
+use crate::parallel::largest_memo;
 use crate::spots::{Noted, Occasion, Spots};
 use crate::stack::RawFrame;
 use crate::timeline::View;
 use crate::{LocationId, Role, Selection, Thread, Timeline, Wall, stack};
 
 const NONE: u32 = u32::MAX;
-/// When a worker's table of sampled instructions takes this many bytes, it forgets them.
-const LARGEST_TABLE: usize = 32 << 20;
 const REMEMBERED_SOURCES: usize = 16;
 
 /// An [`Item`] in as few bytes as it can be, since a whole round of them is kept.
@@ -150,7 +149,7 @@ impl Digester<'_> {
         sources.clear();
         extras.clear();
         frames.clear();
-        if spots.size() > LARGEST_TABLE {
+        if spots.size() > largest_memo() {
             *spots = Spots::default();
         }
         spots.start_block();

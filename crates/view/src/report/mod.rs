@@ -130,7 +130,7 @@ fn preamble(scope: &Scope, query: &Query, histogram: &Histogram, style: &Style) 
     if profile.needs.unit == Unit::Weights {
         let keys = Vec::from_iter(query.table.keys().map(|key| key.name)).join(",");
         text += &format!("# Total weight : {}\n# Sort order   : {keys}\n#\n", all.period);
-    } else if Wall::is_shown_by(&profile.header) {
+    } else if histogram.events().iter().any(|&event| Wall::is_sum(profile.header.event(event))) {
         text += &format!("# Running and waiting, summed over threads: {:.3} s\n#\n", all.period as f64 / 1e9);
     } else {
         text += &format!("# Event count (approx.): {}\n#\n", all.period);
