@@ -1,6 +1,6 @@
 //! Numbers for sequences: the one table behind every "have I seen this before?" in the crate.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
@@ -18,12 +18,25 @@ pub struct Interner<T> {
     items: Vec<T>,
     /// Where each slice ends.
     ends: Vec<usize>,
+    /// By number. Stacks are long, so growing must not read them all again.
+    hashes: Vec<u64>,
     slots: HashTable<Slot>,
 }
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), ends: Vec::new(), slots: HashTable::new() }
+        Self { items: Vec::new(), ends: Vec::new(), hashes: Vec::new(), slots: HashTable::new() }
+    }
+}
+
+/// A slice that need not be read to be hashed.
+#[derive(PartialEq, Eq)]
+pub struct Hashed<'a, T>(u64, &'a [T]);
+
+impl<T> Hash for Hashed<'_, T> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0);
     }
 }
 
@@ -73,7 +86,8 @@ impl<T: Word> Interner<T> {
         let slot = Slot { start: self.items.len(), length: slice.len() as u32, id: self.ends.len() as u32 };
         self.items.extend(slice);
         self.ends.push(self.items.len());
-        self.slots.insert_unique(slice_hash, slot, |slot| hash(&self.items[slot.start..][..slot.length as usize]));
+        self.hashes.push(slice_hash);
+        self.slots.insert_unique(slice_hash, slot, |slot| self.hashes[slot.id as usize]);
         slot.id
     }
 
@@ -82,6 +96,12 @@ impl<T: Word> Interner<T> {
     pub fn get(&self, id: u32) -> &[T] {
         let start = id.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
         &self.items[start..self.ends[id as usize]]
+    }
+
+    /// The same, with its hash, which is equal in all interners.
+    #[inline]
+    pub fn hashed(&self, id: u32) -> Hashed<'_, T> {
+        Hashed(self.hashes[id as usize], self.get(id))
     }
 
     /// The slices, by number.
@@ -97,13 +117,14 @@ impl<T: Word> Interner<T> {
 
     /// Roughly how many bytes are in use.
     pub fn size(&self) -> usize {
-        size_of_val(&self.items[..]) + self.len() * 4 * size_of::<usize>()
+        size_of_val(&self.items[..]) + self.len() * 5 * size_of::<usize>()
     }
 
     /// Forgets everything, and keeps the memory.
     pub fn clear(&mut self) {
         self.items.clear();
         self.ends.clear();
+        self.hashes.clear();
         self.slots.clear();
     }
 }

@@ -1,6 +1,7 @@
 //! How rows are stored: each worker's own, and then those of all workers together.
 
 use perfx_data::EventId;
+use perfx_data::record::prefetch;
 use perfx_data::wire::{ByteOrder, Cursor};
 use rayon::prelude::*;
 
@@ -12,6 +13,8 @@ use crate::{CommId, Cost, Location, LocationId, Row, Thread};
 pub(crate) const ANYWHERE: LocationId = LocationId(u32::MAX);
 /// Where a row's numbers have its location.
 const LOCATION_WORD: usize = 5;
+/// How many leaves ahead one is asked for.
+const LEAVES_AHEAD: usize = 16;
 
 /// Rows, stored as runs of 32-bit numbers.
 #[derive(Default)]
@@ -115,7 +118,7 @@ impl AllRows {
     /// `leaves` are by part. `number` is asked once for each of their locations.
     pub fn new(parts: Vec<Rows>, mut leaves: Vec<Vec<Leaf>>, mut number: impl FnMut(Location) -> LocationId) -> Self {
         let sizes = Vec::from_iter(parts.iter().map(|rows| rows.costs.len()));
-        let numbers = unite(&sizes, |part, id| parts[part].keys.get(id));
+        let numbers = unite(&sizes, |part, id| parts[part].keys.hashed(id));
         let mut rows = Vec::<Place>::new();
         for ((part, own), numbers) in (0..).zip(&parts).zip(&numbers) {
             for ((id, &cost), &number) in (0..).zip(&own.costs).zip(numbers) {
@@ -134,7 +137,9 @@ impl AllRows {
             a.0.cmp(&b.0).then_with(|| (a.1.location, a.1.row).cmp(&(b.1.location, b.1.row)))
         });
         let mut places = Vec::with_capacity(rows.len() + sorted.len());
+        let mut coming = sorted.iter().skip(LEAVES_AHEAD).map(|&(_, leaf)| std::slice::from_ref(leaf));
         for here in sorted.chunk_by(|a, b| a.0 == b.0 && a.1.location == b.1.location) {
+            coming.by_ref().take(here.len()).for_each(|leaf| prefetch(leaf, 0));
             let location = number(here[0].1.location);
             for alike in here.chunk_by(|a, b| a.1.row == b.1.row) {
                 let mut place = Place { location, ..rows[alike[0].1.row as usize] };

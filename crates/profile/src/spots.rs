@@ -64,6 +64,14 @@ fn slot_of<T>(slots: &mut [Slot<T>], key: Key, hash: u32) -> &mut Slot<T> {
     &mut slots[index]
 }
 
+/// Asks for the slot of a key that comes a little after the one with this index.
+#[inline(always)]
+fn ask_ahead<T>(slots: &[Slot<T>], keys: &[Key], index: usize) {
+    if let Some(coming) = keys.get(index + AHEAD) {
+        prefetch(slots, coming.hash() as usize & (slots.len() - 1));
+    }
+}
+
 /// What the caller knows a sample by.
 #[derive(Clone, Copy)]
 pub(crate) struct Noted {
@@ -184,7 +192,8 @@ impl<T: Copy + Default> Spots<T> {
         if wanted > self.slots.len() && !self.noted.is_empty() {
             let mut old = std::mem::replace(&mut self.slots, vec![Slot::default(); wanted]);
             // The first keys are mostly the frequent ones, so they get their own slots again.
-            for &key in &self.keys {
+            for (index, &key) in self.keys.iter().enumerate() {
+                [&self.slots, &old].into_iter().for_each(|slots| ask_ahead(slots, &self.keys, index));
                 *slot_of(&mut self.slots, key, key.hash()) = *slot_of(&mut old, key, key.hash());
             }
         }
@@ -197,7 +206,10 @@ impl<T: Copy + Default> Spots<T> {
 
     /// The values, in the order that they were made.
     pub fn into_values(mut self) -> impl Iterator<Item = T> {
-        self.keys.into_iter().map(move |key| slot_of(&mut self.slots, key, key.hash()).value)
+        (0..self.keys.len()).map(move |index| {
+            ask_ahead(&self.slots, &self.keys, index);
+            slot_of(&mut self.slots, self.keys[index], self.keys[index].hash()).value
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::flame_layout::{Costs, Sorted};
 use super::{Caption, Category, ChainOrder, Pairing, Picker, Sieve};
 use crate::intern::Texts;
-use crate::{Cost, LocationId, Names, Profile};
+use crate::{Cost, LocationId, Names, Profile, Row};
 
 /// Which of two profiles that are compared a stack belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,13 +63,28 @@ struct Translation<'a> {
 }
 
 impl Translation<'_> {
+    /// How many sites a location has.
     #[inline]
-    fn sites(&mut self, location: LocationId, stacks: &mut Stacks) -> &[u32] {
+    fn count(&mut self, location: LocationId, stacks: &mut Stacks) -> usize {
         if self.shapes[location.index()].is_empty() {
             self.translate(location, stacks);
         }
-        let shape = &self.shapes[location.index()];
-        &self.sites[shape.start as usize..shape.end as usize]
+        self.shapes[location.index()].len()
+    }
+
+    /// Writes the steps of a row whose locations have been counted.
+    fn write(&self, thread: u32, row: &Row, order: ChainOrder, steps: &mut [u32]) {
+        let mut next = 1;
+        steps[0] = thread;
+        for location in row.stack.iter().rev().chain([&row.location]) {
+            for site in self.shapes[location.index()].clone() {
+                steps[next] = self.sites[site as usize];
+                next += 1;
+            }
+        }
+        if order == ChainOrder::Callee {
+            steps.reverse();
+        }
     }
 
     fn translate(&mut self, location: LocationId, stacks: &mut Stacks) {
@@ -124,19 +139,23 @@ impl Stacks {
             shapes: vec![0..0; names.place_count()],
             sites: Vec::new(),
         };
-        let mut threads = HashMap::default();
+        let (mut threads, mut rows, mut end) = (HashMap::default(), Vec::new(), self.steps.len());
         for row in picker.rows(profile, names) {
-            let start = self.steps.len();
             let thread = *threads.entry(row.thread).or_insert_with(|| {
                 self.bare_site(Caption::bare(&profile.thread_names.shown(row.thread), Category::Other))
             });
-            self.steps.push(thread);
-            for &location in row.stack.iter().rev().chain([&row.location]) {
-                let sites = translation.sites(location, self);
-                self.steps.extend(sites.iter().copied());
-            }
-            self.end_stack(start, row.cost, side);
+            let locations = row.stack.iter().chain([&row.location]);
+            let length = 1 + locations.map(|&location| translation.count(location, self)).sum::<usize>();
+            self.push_stack(end..end + length, row.cost, side);
+            rows.push((thread, row, length));
+            end += length;
         }
+        let start = self.steps.len();
+        self.steps.par_extend(rayon::iter::repeat_n(0, end - start).with_min_len(1 << 16));
+        let mut rest = &mut self.steps[start..];
+        let places = Vec::from_iter(rows.iter().map(|&(.., length)| rest.split_off_mut(..length).unwrap_or_default()));
+        let write = |((thread, row, _), steps): (&(u32, Row, _), _)| translation.write(*thread, row, self.order, steps);
+        rows.par_iter().zip(places).with_min_len(256).for_each(write);
         let Some((pairing, index)) = pairing else { return };
         for caption in &self.captions[first_caption..] {
             let mut in_base = Caption { file: pairing.file_name(index, &caption.file).into(), ..caption.clone() };
@@ -181,9 +200,13 @@ impl Stacks {
         if self.order == ChainOrder::Callee {
             self.steps[start..].reverse();
         }
+        self.push_stack(start..self.steps.len(), cost, side);
+    }
+
+    fn push_stack(&mut self, steps: Range<usize>, cost: Cost, side: Side) {
         self.is_compared |= side == Side::Base;
         let costs = if side == Side::Base { Costs { base: cost.period, ..Costs::default() } } else { cost.into() };
-        self.stacks.push((start..self.steps.len(), costs));
+        self.stacks.push((steps, costs));
     }
 
     fn caption(&mut self, caption: Caption) -> u32 {

@@ -154,7 +154,7 @@ pub(crate) fn shown_rows(table: &Hierarchy, query: &Query, percent_limit: f64) -
     while let Some(&node) = to_visit.pop() {
         let histogram = &table.levels()[node.depth].histogram;
         let member = if query.sort_member < histogram.events().len() { query.sort_member } else { 0 };
-        if histogram.reading(node.entry, member, measure) >= Reading::Share(percent_limit) {
+        if percent_limit <= 0.0 || histogram.reading(node.entry, member, measure) >= Reading::Share(percent_limit) {
             rows.push(node);
             to_visit.extend(table.children(Some(node)).iter().rev());
         }

@@ -56,6 +56,8 @@ pub struct Tables {
     strings: Numbering<Arc<str>>,
     /// The stack that a prefix and all the frames of a location make.
     steps: HashMap<(Option<u32>, LocationId), u32>,
+    /// The locations of the last sample, outermost first, each with the stack up to it. The next mostly starts alike.
+    last: Vec<(LocationId, Option<u32>)>,
     /// Outermost first.
     frames_at: HashMap<LocationId, Vec<u32>>,
     /// With the one source file that the format allows a function.
@@ -86,11 +88,17 @@ impl Tables {
     /// The index of a sample's stack.
     #[inline]
     pub fn stack(&mut self, picked: &Picked, slice: &Slice, libraries: &mut Numbering<Library>) -> u32 {
-        let step = |prefix, location| match self.steps.get(&(prefix, location)) {
-            Some(&stack) => Some(stack),
-            None => self.add_step(prefix, location, slice, libraries),
-        };
-        picked.frames().rev().map(|frame| frame.location).fold(None, step).unwrap_or_default()
+        let mut stack = None;
+        for (depth, location) in picked.frames().rev().map(|frame| frame.location).enumerate() {
+            if self.last.get(depth).is_none_or(|&(known, _)| known != location) {
+                let known = self.steps.get(&(stack, location)).copied();
+                let step = (location, known.or_else(|| self.add_step(stack, location, slice, libraries)));
+                self.last.truncate(depth);
+                self.last.push(step);
+            }
+            stack = self.last[depth].1;
+        }
+        stack.unwrap_or_default()
     }
 
     fn add_step(
