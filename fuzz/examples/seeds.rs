@@ -66,6 +66,7 @@ fn main() {
     for format in formats.lines() {
         seeds.add("tracepoints", [format!("{fields}\nprint fmt: {format}\n").as_bytes(), SEPARATOR, &sample].concat());
     }
+    include_str!("seeds/names.txt").lines().for_each(|name| seeds.add("names", name));
     include_str!("seeds/text.txt").lines().for_each(|line| seeds.add("text", line.replace("\\n", "\n")));
 }
 

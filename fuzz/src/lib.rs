@@ -16,7 +16,7 @@ pub use images::{dwarf, elf, lists};
 pub use mutation::mutate;
 pub use packed::archive;
 pub use recordings::{COMMANDS, commands, reader, tracepoints};
-pub use texts::text;
+pub use texts::{names, text};
 
 /// Stands between the two parts of an input that has two, such as a program and its split DWARF.
 pub const SEPARATOR: &[u8] = b"\n--second part--\n";

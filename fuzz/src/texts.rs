@@ -24,7 +24,6 @@ pub fn text(input: &[u8]) {
     let Some((kind, rest)) = text.split_once(' ') else { return };
     match kind {
         "event" => drop(black_box(perfx_record::event::parse(rest, &Machine::at(crate::symfs().join("sys"))))),
-        "name" => name(rest),
         "folded" => crate::analyse("flamegraph INPUT -o -", None, &Scratch::default().write("input", rest)),
         "settings" => settings(&input[kind.len() + 1..]),
         "record" | "stat" | "top" | "report" | "script" | "annotate" | "diff" | "inject" | "list" => {
@@ -40,7 +39,9 @@ pub fn text(input: &[u8]) {
     }
 }
 
-fn name(raw: &str) {
+/// A mangled name. It has a target of its own, since beside whole commands it would get a thousandth of the runs.
+pub fn names(input: &[u8]) {
+    let raw = &*String::from_utf8_lossy(input);
     let (full, short) = (perfx_binary::demangle(raw), perfx_binary::short_name(raw));
     black_box((perfx_binary::stable_name(raw), perfx_binary::is_named(raw, &short)));
     assert!(!perfx_view::text::escape(&full).contains(char::is_control));
