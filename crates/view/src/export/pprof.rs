@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use libdeflater::{CompressionLvl, Compressor};
 use perfx_data::features;
 use perfx_profile::query::{Caption, Category, Picker};
-use perfx_profile::{FileId, FunctionId, FunctionKind, LocationId, Names, Profile, Row, SourceFileId};
+use perfx_profile::{Cost, FileId, FunctionId, FunctionKind, LocationId, Names, Profile, Row, SourceFileId, Thread};
 use prost::Message;
 use rayon::prelude::*;
 
@@ -21,10 +21,14 @@ use super::{Numbering, Quantity, build_id, signed};
 const PAGE: u64 = 4096;
 /// Higher levels take twice the time for a tenth of the size.
 const GZIP_LEVEL: i32 = 2;
+const SAMPLES_IN_A_PIECE: usize = 1024;
 
 /// A profile in the making.
 pub struct Pprof {
     message: proto::Profile,
+    /// Encoded, as profiles with nothing else. Protocol buffers that follow each other are one message.
+    samples: Vec<Vec<u8>>,
+    total: Cost,
     strings: Numbering<Arc<str>>,
     /// By mapping: whether it is a main program's, and the period that was sampled in it.
     prominence: Vec<(bool, u64)>,
@@ -32,7 +36,8 @@ pub struct Pprof {
 
 impl Default for Pprof {
     fn default() -> Self {
-        let mut pprof = Self { message: Default::default(), strings: Default::default(), prominence: Vec::new() };
+        let (message, samples, total, strings, prominence) = Default::default();
+        let mut pprof = Self { message, samples, total, strings, prominence };
         pprof.string("");
         pprof
     }
@@ -50,38 +55,39 @@ struct Ids<'a> {
 impl Pprof {
     /// Adds the rows that `picker` keeps.
     pub fn add(&mut self, profile: &Profile, names: &Names, picker: &Picker) {
-        let mut rows = Vec::from_iter(picker.rows(profile, names));
+        let rows = Vec::from_iter(picker.rows(profile, names));
         let id_of =
             self.add_locations(&rows, Ids { profile, names, mappings: <_>::default(), functions: <_>::default() });
-        let ids = |row: &Row<'_>| {
-            Vec::from_iter([&row.location].into_iter().chain(row.stack).map(|location| id_of[location.index()]))
-        };
-        let who = |row: &Row| (row.thread.pid, row.thread.tid, row.thread.birth, row.thread.comm.map(|comm| comm.0));
-        let mut rows: Vec<_> = rows.par_drain(..).map(|row| (who(&row), ids(&row), row)).collect();
-        // Samples that start alike compress better, and their order must not be the fold's.
-        let key = |row: &Row| (row.cost.period, row.cost.samples);
-        rows.par_sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| a.1.iter().rev().cmp(b.1.iter().rev())).then(key(&a.2).cmp(&key(&b.2)))
-        });
-
-        let (host, mut labels) = (profile.header.features.get(features::HOSTNAME), HashMap::default());
-        for (_, location_id, Row { thread, cost, .. }) in rows {
-            let label = labels.entry(thread).or_insert_with(|| {
-                let name = profile.thread_names.shown(thread).into_owned();
-                let texts = [("thread", name), ("pid", thread.pid.to_string()), ("tid", thread.tid.to_string())];
-                let texts = texts.into_iter().chain(host.clone().map(|host| ("host", host)));
-                Vec::from_iter(
-                    texts.map(|(key, text)| proto::Label { key: self.string(key), text: self.string(&text) }),
-                )
-            });
-            let mapping = self.message.location[location_id[0] as usize - 1].mapping_id.checked_sub(1);
+        let (order, mut labels) = (in_order(&rows, &id_of), HashMap::default());
+        for &&Row { thread, location, cost, .. } in &order {
+            labels.entry(thread).or_insert_with(|| self.labels(profile, thread));
+            let mapping = self.message.location[id_of[location.index()] as usize - 1].mapping_id.checked_sub(1);
             if let Some((_, period)) = mapping.map(|index| &mut self.prominence[index as usize]) {
                 *period = period.saturating_add(cost.period);
             }
-            let value = vec![signed(cost.samples), signed(cost.period)];
-            self.message.sample.push(proto::Sample { location_id, value, label: label.clone() });
+            self.total += cost;
         }
+        let encode = |rows: &[&Row]| {
+            let (mut one, mut bytes) = (proto::Profile { sample: vec![<_>::default()], ..<_>::default() }, Vec::new());
+            for row in rows {
+                let proto::Sample { location_id, value, label } = &mut one.sample[0];
+                location_id.clear();
+                location_id.extend(ids_of(row, &id_of));
+                [signed(row.cost.samples), signed(row.cost.period)][..].clone_into(value);
+                label.clone_from(&labels[&row.thread]);
+                one.encode(&mut bytes).expect("a vector grows");
+            }
+            bytes
+        };
+        self.samples.par_extend(order.par_chunks(SAMPLES_IN_A_PIECE).map(encode));
         self.add_times(profile);
+    }
+
+    fn labels(&mut self, profile: &Profile, thread: Thread) -> Vec<proto::Label> {
+        let (name, host) = (profile.thread_names.shown(thread), profile.header.features.get(features::HOSTNAME));
+        let texts = [("thread", name.into_owned()), ("pid", thread.pid.to_string()), ("tid", thread.tid.to_string())];
+        let texts = texts.into_iter().chain(host.map(|host| ("host", host)));
+        texts.map(|(key, text)| proto::Label { key: self.string(key), text: self.string(&text) }).collect()
     }
 
     fn add_times(&mut self, profile: &Profile) {
@@ -172,18 +178,36 @@ impl Pprof {
         let unit = if quantity.is_time { "nanoseconds" } else { "count" };
         let types = [("samples", "count"), (&quantity.event, unit)];
         let types = types.map(|(kind, unit)| proto::ValueType { kind: self.string(kind), unit: self.string(unit) });
-        let Self { mut message, strings, prominence } = self;
-        let sum = |index: usize| message.sample.iter().fold(0i64, |sum, s| sum.saturating_add(s.value[index]));
-        message.period = sum(1) / sum(0).max(1);
+        let Self { mut message, samples, total, strings, prominence } = self;
+        message.period = signed(total.period) / signed(total.samples).max(1);
         (message.sample_type, message.period_type) = (types.into(), Some(types[1]));
         // pprof takes the first mapping for the main program.
         message.mapping.sort_by_key(|mapping| std::cmp::Reverse(prominence[mapping.id as usize - 1]));
         message.string_table = strings.values.iter().map(|text| text.to_string()).collect();
 
-        let plain = message.encode_to_vec();
+        let mut plain = message.encode_to_vec();
+        samples.into_iter().for_each(|piece| plain.extend(piece));
         let mut compressor = Compressor::new(CompressionLvl::new(GZIP_LEVEL).unwrap_or_default());
         let mut packed = vec![0; compressor.gzip_compress_bound(plain.len())];
         let length = compressor.gzip_compress(&plain, &mut packed).map_err(io::Error::other)?;
         out.write_all(&packed[..length])
     }
+}
+
+/// The ids of a row's instruction and of its stack.
+fn ids_of<'a>(row: &'a Row, id_of: &'a [u64]) -> impl DoubleEndedIterator<Item = u64> + 'a {
+    [&row.location].into_iter().chain(row.stack).map(|location| id_of[location.index()])
+}
+
+/// Samples that start alike compress better, and their order must not be the fold's.
+fn in_order<'r, 'a>(rows: &'r [Row<'a>], id_of: &[u64]) -> Vec<&'r Row<'a>> {
+    let key = |row: &Row| {
+        let Thread { pid, tid, birth, comm } = row.thread;
+        // As bytes, long stacks that start alike are compared many frames at a time.
+        let from_root = Vec::from_iter(ids_of(row, id_of).rev().map(|id| (id as u32).to_be_bytes())).into_flattened();
+        (pid, tid, birth, comm.map(|comm| comm.0), from_root, row.cost.period, row.cost.samples)
+    };
+    let mut order = Vec::from_iter(rows);
+    order.par_sort_by_cached_key(|row| key(row));
+    order
 }
