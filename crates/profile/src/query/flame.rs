@@ -39,7 +39,7 @@ impl Flame {
         let ranks = paths.labels.iter().map(|frame| frame.function.0).collect();
         let sorted = Sorted::new(ranks, stacks.iter().map(|(range, costs)| (&steps[range.clone()], costs)).collect());
         let least_period = (kept.period as f64 * least_percent / 100.0) as u64;
-        let rules = Rules { most_boxes: usize::MAX, least_period, heaviest_first: true };
+        let rules = Rules { most_boxes: None, least_period, heaviest_first: true };
         let boxes = sorted.lay_out(rules, |a, b| a.cmp(&b), function).boxes;
         Self { links: links(&boxes), boxes, total: paths.totals[0] }
     }

@@ -50,7 +50,7 @@ impl<'a> FlameGraph<'a> {
                 labels.len() as u32 - 1
             })
         };
-        let rules = Rules { most_boxes, least_period: 0, heaviest_first: false };
+        let rules = Rules { most_boxes: Some(most_boxes), least_period: 0, heaviest_first: false };
         let Layout { mut boxes, vanished, is_whole } =
             stacks.sorted_as_boxes().lay_out(rules, |a, b| words(a).cmp(&words(b)), index);
         if stacks.order == ChainOrder::Callee {

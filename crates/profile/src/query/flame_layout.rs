@@ -1,8 +1,9 @@
 //! The boxes of a flame graph, for the terminal and for a picture alike.
 //!
 //! A stack is a run of *sites*, and sites of equal *rank* are the same frame. Once the stacks are sorted by rank, a box is
-//! a range of them that agree up to its depth. The widest ranges are split first, so that a limit drops only the
-//! narrowest boxes, and the work follows what is kept.
+//! a range of them that agree up to its depth. Where the number of boxes has a limit, the widest ranges are split
+//! first, so that only the narrowest are dropped. Otherwise they are split from left to right, which is the order that
+//! they are wanted in. Either way the work follows what is kept.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -57,14 +58,14 @@ pub(super) struct Layout<L> {
     pub boxes: Vec<FlameBox<L>>,
     /// The period of the base's stacks that the shown profile does not reach.
     pub vanished: u64,
-    /// Whether no box was left out.
+    /// Whether the limit on their number left no box out.
     pub is_whole: bool,
 }
 
 /// Which boxes a graph has, and in which order.
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
-    pub most_boxes: usize,
+    pub most_boxes: Option<usize>,
     pub least_period: u64,
     /// Otherwise siblings are in the order of their ranks.
     pub heaviest_first: bool,
@@ -101,13 +102,14 @@ impl<'a> Sorted<'a> {
         let periods = vec![0; self.ranks.len()];
         let mut splitter = Splitter { sorted: self, rules, order, waiting, siblings, vanished: 0, periods, met };
         let total = sum(&self.stacks);
-        let all = Group { total, place: Reverse((0, 0)), first: 0, count: self.stacks.len(), start: 0, site: 0 };
+        let (place, count) = (Reverse((0, 0)), self.stacks.len());
+        let all = Group { priority: Costs::default(), place, total, first: 0, count, start: 0, site: 0 };
         let (mut found, mut next) = (Vec::new(), Some(all));
-        while let Some(group) = next.take_if(|_| found.len() <= rules.most_boxes) {
+        while let Some(group) = next.take_if(|_| rules.most_boxes.is_none_or(|most| found.len() <= most)) {
             let Group { total, place: Reverse((position, depth)), start, site, .. } = group;
             let own = splitter.split(&group);
             found.push((position, FlameBox { label: (depth > 0).then_some(site), depth, start, total, own }));
-            next = splitter.next().filter(|group| group.total.period >= rules.least_period);
+            next = splitter.next();
         }
         found.par_sort_unstable_by_key(|(position, found)| (*position, found.depth));
         let labelled = |(_, FlameBox { label: site, depth, start, total, own }): (_, FlameBox<u32>)| FlameBox {
@@ -138,9 +140,11 @@ fn sum(stacks: &[(&[u32], &Costs)]) -> Costs {
 /// A box that has yet to be split. The greatest is the next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
-    total: Costs,
+    /// Its total, if the widest go first.
+    priority: Costs,
     /// How many stacks lie to its left, and its depth. This also orders the finished boxes.
     place: Reverse<(usize, usize)>,
+    total: Costs,
     /// Its range of the sorted stacks.
     first: usize,
     count: usize,
@@ -174,8 +178,9 @@ impl<O: Fn(u32, u32) -> Ordering> Splitter<'_, O> {
                 continue;
             }
             let (count, total) = self.weigh(first, end, depth);
+            let priority = if self.rules.most_boxes.is_some() { total } else { Costs::default() };
             match self.heaviest_site() {
-                Some(site) => self.siblings.push(Group { total, first, count, site, ..*parent }),
+                Some(site) => self.siblings.push(Group { priority, total, first, count, site, ..*parent }),
                 None => self.vanished = self.vanished.saturating_add(total.base),
             }
             first += count;
@@ -187,17 +192,18 @@ impl<O: Fn(u32, u32) -> Ordering> Splitter<'_, O> {
             (group.place, group.start) = (Reverse((position, depth + 1)), start);
             (position, start) = (position + group.count, start.saturating_add(group.total.period));
         }
+        self.siblings.retain(|group| group.total.period >= self.rules.least_period);
         ended
     }
 
-    /// The widest group that has not been split.
+    /// The group to split next.
     fn next(&mut self) -> Option<Group> {
         // Most boxes have one child that is just as wide, which then need not queue.
-        let widest = self.siblings.pop_if(|last| self.waiting.peek() < Some(last));
-        match widest {
+        let last = self.siblings.pop_if(|last| self.waiting.peek() < Some(last));
+        match last {
             Some(group) if self.siblings.is_empty() => Some(group),
             _ => {
-                self.waiting.extend(self.siblings.drain(..).chain(widest));
+                self.waiting.extend(self.siblings.drain(..).chain(last));
                 self.waiting.pop()
             }
         }
