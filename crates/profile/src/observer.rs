@@ -17,6 +17,7 @@ use crate::{FileId, FileKind, Location, LocationId, Role, Timeline};
 
 const CACHED_THREADS: usize = 32;
 const CACHED_MAPPINGS: usize = 256;
+const CACHED_FRAMES: usize = 2048;
 
 /// The mappings that were found lately, each with the version of its address space.
 struct MappingCache(Box<[(u32, Mapping); CACHED_MAPPINGS]>);
@@ -48,10 +49,34 @@ impl MappingCache {
     }
 }
 
+/// A frame, and the version of its address space.
+type FrameKey = (u64, u64);
+
+/// The locations of the frames that were met lately. Most of a stack is like those before it.
+struct FrameCache(Box<[(FrameKey, LocationId); CACHED_FRAMES]>);
+
+impl Default for FrameCache {
+    fn default() -> Self {
+        // No frame has this key.
+        Self(Box::new([((0, u64::MAX), LocationId(0)); CACHED_FRAMES]))
+    }
+}
+
+impl FrameCache {
+    /// With the index of its slot.
+    #[inline(always)]
+    fn key(view: &View, RawFrame { address, mode, role, entered_kernel }: RawFrame) -> (usize, FrameKey) {
+        let version = if mode == CpuMode::Kernel { view.kernel.version } else { view.process.version };
+        let rest = u64::from(version) << 32 | (mode as u64) << 16 | (role as u64) << 8 | u64::from(entered_kernel);
+        ((address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % CACHED_FRAMES, (address, rest))
+    }
+}
+
 /// What a worker remembers from task to task.
 #[derive(Default)]
 pub(crate) struct Memory {
     locations: LocationIds,
+    frames: FrameCache,
     mappings: MappingCache,
     focus: Focus,
     generated: GeneratedCode,
@@ -180,6 +205,19 @@ impl Observer<'_> {
     /// The location of an address that a thread used at a moment.
     #[inline(always)]
     pub fn locate(&mut self, view: &View, moment: Moment, frame: RawFrame) -> LocationId {
+        let (index, key) = FrameCache::key(view, frame);
+        match self.memory.frames.0[index] {
+            (known, id) if known == key => id,
+            _ => {
+                let id = self.locate_anew(view, moment, frame);
+                self.memory.frames.0[index] = (key, id);
+                id
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn locate_anew(&mut self, view: &View, moment: Moment, frame: RawFrame) -> LocationId {
         if frame.role == Role::Mark {
             return LocationId(frame.address as u32);
         }
