@@ -173,34 +173,48 @@ pub fn same_event(baseline: &Header, event: EventId, other: &Header) -> Option<E
 }
 
 /// Adds up the rows that have the same names. Those of one recording can too, such as a function and its clones.
-fn pair_rows(scopes: &[Scope], pairing: &Pairing, keys: &[&SortKey], tables: &[Option<Histogram>]) -> Vec<PairedRow> {
-    let mut rows = HashMap::<Vec<Cow<str>>, PairedRow>::default();
-    for (side, (scope, table)) in scopes.iter().zip(tables).enumerate() {
-        let Some(table) = table else { continue };
-        for &entry in table.entries() {
-            let cells = || (0..keys.len()).map(|index| table.cell(entry, index));
-            let paired = keys.iter().zip(cells()).map(|(key, (value, text))| match (key.naming, key.function(value)) {
+fn pair_rows<'a>(
+    scopes: &[Scope],
+    pairing: &'a Pairing,
+    keys: &[&SortKey],
+    tables: &'a [Option<Histogram>],
+) -> Vec<PairedRow> {
+    let sides = Vec::from_iter(tables.iter().enumerate().filter_map(|(side, table)| Some((side, table.as_ref()?))));
+    let names_of = |&(side, table): &(usize, &'a Histogram)| -> Vec<Cow<'a, str>> {
+        let name = |entry, index: usize| {
+            let (key, (value, text)) = (keys[index], table.cell(entry, index));
+            match (key.naming, key.function(value)) {
                 (Naming::File, _) => pairing.file_name(side, text).into(),
                 (Naming::Comm, _) => pairing.comm(side, text).into(),
-                (_, Some(function)) => with_stable_name(text, &scope.names.function(function).name),
+                (_, Some(function)) => with_stable_name(text, &scopes[side].names.function(function).name),
                 _ => text.into(),
+            }
+        };
+        let cells = (0..table.entries().len() * keys.len()).into_par_iter().with_min_len(1024);
+        cells.map(|cell| name(table.entries()[cell / keys.len()], cell % keys.len())).collect()
+    };
+    let all_names: Vec<_> = sides.par_iter().map(names_of).collect();
+    let (mut rows, mut indexes) = (Vec::new(), HashMap::default());
+    for (&(side, table), names) in sides.iter().zip(&all_names) {
+        for (position, &entry) in table.entries().iter().enumerate() {
+            let names = &names[position * keys.len()..][..keys.len()];
+            let texts = || (0..keys.len()).map(|index| table.cell(entry, index).1);
+            let index = *indexes.entry(names).or_insert_with(|| {
+                let (texts, costs) = (texts().map(String::from).collect(), vec![Cost::default(); scopes.len()]);
+                rows.push(PairedRow { texts, costs, changes: Vec::new() });
+                rows.len() - 1
             });
-            let names = Vec::from_iter(paired);
-            let row = rows.entry(names.clone()).or_insert_with(|| PairedRow {
-                texts: cells().map(|(_, text)| text.into()).collect(),
-                costs: vec![Cost::default(); scopes.len()],
-                changes: Vec::new(),
-            });
+            let row = &mut rows[index];
             row.costs[side] += table.stats(entry)[0].own;
             // A row keeps a function's own name for as long as all its parts have that.
-            for (((shown, (_, text)), name), key) in row.texts.iter_mut().zip(cells()).zip(names).zip(keys) {
+            for (((shown, text), name), key) in row.texts.iter_mut().zip(texts()).zip(names).zip(keys) {
                 if shown != text || key.naming != Naming::Function {
-                    *shown = name.into();
+                    name.as_ref().clone_into(shown);
                 }
             }
         }
     }
-    rows.into_values().collect()
+    rows
 }
 
 fn with_stable_name<'a>(text: &'a str, name: &str) -> Cow<'a, str> {

@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use perfx_data::record::prefetch;
 use rayon::prelude::*;
 
 use super::paths::{NONE, Paths};
@@ -14,6 +15,9 @@ use super::{BranchNote, EntryId};
 use crate::parallel::Workers;
 use crate::union::unite;
 use crate::{Cost, Frame};
+
+/// The labels of walks lie all over memory, so they are asked for this many ahead.
+const WALKS_AHEAD: usize = 16;
 
 /// The least that a branch must weigh to be part of a tree.
 #[derive(Clone, Copy, Debug)]
@@ -351,7 +355,11 @@ impl Grower {
         let (Self { walks, groups, group_of, grouped, .. }, mut total) = (self, Cost::default());
         groups.clear();
         grouped.clear();
-        for &walk in &walks[range] {
+        let walks = &walks[range];
+        for (position, &walk) in walks.iter().enumerate() {
+            if let Some(coming) = walks.get(position + WALKS_AHEAD) {
+                prefetch(forest.labels(*coming), steps as usize);
+            }
             let label = forest.labels(walk)[steps as usize];
             let Some(index) = group_of.get_mut(label as usize) else { continue };
             if groups.get(*index as usize).is_none_or(|group| group.label != label) {
