@@ -127,6 +127,7 @@ pub struct Header {
     /// Some of those again, by the low bits of the id. The kernel counts its ids up, so this usually has them all.
     by_low_bits: Vec<Option<(u64, EventId)>>,
     has_untimed_event: bool,
+    has_readings: bool,
 }
 
 impl Header {
@@ -152,6 +153,7 @@ impl Header {
         let event = EventId(self.events.len().try_into().map_err(|_| Malformed("it has over 65,536 events"))?);
         self.has_untimed_event |= !attr.sample_type.contains(SampleType::TIME);
         self.has_untimed_event |= !attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) && event.0 == 0;
+        self.has_readings |= attr.sample_type.contains(SampleType::READ);
         let name = name.unwrap_or_else(|| attr.default_name());
         self.events.push(Event { name, attr, ids: Vec::new(), layout: Layout::new(attr.sample_type) });
         self.add_ids(event, ids);
@@ -211,6 +213,23 @@ impl Header {
             },
         };
         event.map(|id| Sample::new(record, id, &self.event(id).attr, &self.event(id).layout)).transpose()
+    }
+
+    /// [`Sample::raw`] of the sample that `bytes` start with and that counts for `event`, unless another event took it.
+    #[inline(always)]
+    pub fn raw_fields<'a>(&'a self, event: EventId, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let (record, own) = (Record::first_without_trailer(bytes, self.order).ok()?, self.events.get(event.index())?);
+        // Only a sample with readings counts for other events than its own.
+        if self.has_readings && !self.is_taken_by(event, record.bytes) {
+            return None;
+        }
+        Some(Sample::new(record, event, &own.attr, &own.layout).ok()?.raw())
+    }
+
+    #[cold]
+    fn is_taken_by(&self, event: EventId, bytes: &[u8]) -> bool {
+        let sample = Record::first(bytes, self.order).ok().and_then(|record| self.sample(record).ok()?);
+        sample.is_some_and(|sample| sample.event == event)
     }
 
     /// The event behind a kernel record other than a sample, and the thread, time and CPU that end the record.

@@ -238,7 +238,7 @@ impl<'a> Sample<'a> {
     }
 
     /// The counter readings and the call chain, and a cursor behind them.
-    #[inline]
+    #[inline(always)]
     fn tail_start(&self) -> Result<(Words<'a>, Words<'a>, Cursor<'a>), Malformed> {
         let mut fields = Cursor::new(&self.record.bytes[self.layout.tail..], self.record.order);
         let (mut read, mut callchain) = Default::default();
@@ -259,7 +259,7 @@ impl<'a> Sample<'a> {
     }
 
     /// [`Tail::raw`] alone, or nothing if the sample is too short for it.
-    #[inline]
+    #[inline(always)]
     pub fn raw(&self) -> &'a [u8] {
         let take = |(.., mut fields): (_, _, Cursor<'a>)| fields.u32().and_then(|size| fields.bytes(size.into()));
         if self.attr.sample_type.contains(SampleType::RAW) {

@@ -185,6 +185,7 @@ impl Block {
 }
 
 /// A walk over a block's records, which yields each with its offset.
+#[derive(Clone)]
 pub struct Records<'a> {
     bytes: &'a [u8],
     next: usize,

@@ -26,8 +26,10 @@ pub(super) struct Piece {
 #[derive(Clone, Copy, Debug)]
 struct Shortcut {
     offset: usize,
-    integer: Integer,
-    letter: u8,
+    /// How many high bits of the word there are not part of it.
+    unused: u32,
+    is_signed: bool,
+    is_hex: bool,
 }
 
 /// Most literal texts are short, and those are copied at a fixed size.
@@ -168,7 +170,12 @@ impl Piece {
             (
                 &Conversion::Integer(Number::Field { offset, integer: field }, integer, letter @ (b'x' | b'd' | b'u')),
                 None,
-            ) => (integer.size <= field.size).then_some(Shortcut { offset, integer, letter }),
+            ) => (integer.size <= field.size).then_some(Shortcut {
+                offset,
+                unused: 64 - 8 * u32::from(integer.size),
+                is_signed: integer.signed,
+                is_hex: letter == b'x',
+            }),
             _ => None,
         };
         Self { literal: Literal::new(literal), conversion, spec, shortcut }
@@ -186,13 +193,18 @@ impl Piece {
 
     #[inline(always)]
     pub fn write(&self, payload: &Payload, out: &mut Vec<u8>) {
+        let words = if payload.kernel.order.is_big_endian() { &[] } else { payload.bytes };
         self.literal.write(out);
-        if let Some(Shortcut { offset, integer, letter }) = self.shortcut
-            && let Some(bytes) = payload.bytes.get(offset..).and_then(<[u8]>::first_chunk)
-            && !payload.kernel.order.is_big_endian()
+        if let Some(Shortcut { offset, unused, is_signed, is_hex }) = self.shortcut
+            && let Some(bytes) = words.get(offset..).and_then(<[u8]>::first_chunk)
         {
             // Reading a whole word saves a jump that depends on the size.
-            write_digits(integer.convert(u64::from_le_bytes(*bytes)), letter, out);
+            let high = u64::from_le_bytes(*bytes) << unused;
+            if is_hex {
+                digits::write_hex(high >> unused, out);
+            } else {
+                write_decimal(if is_signed { (high as i64 >> unused) as u64 } else { high >> unused }, is_signed, out);
+            }
         } else if !matches!(self.conversion, Conversion::None) {
             self.convert(payload, out);
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use perfx_data::record::prefetch_for_writing;
 use perfx_data::sample::Follower;
 use perfx_data::sideband::Sideband;
-use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample};
+use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample, SampleType};
 
 use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
@@ -199,7 +199,34 @@ impl<'a> Task<'a> {
         if !has_extras && self.digester.selection.times.is_empty() && records.may_follow(sample) {
             self.add_followers(sample, view, records);
         }
+        if !wants.locations && self.digester.selection.times.is_empty() {
+            self.add_neighbours((sample.pid_tid(), sample.cpu()), view, records);
+        }
         Ok(())
+    }
+
+    /// Adds the samples of any events that come next, while they are of one thread and CPU. They get no locations.
+    #[inline(never)]
+    fn add_neighbours(&mut self, origin: ((i32, i32), Option<u32>), view: &View, records: &mut Records<'a>) {
+        let (block, span, mut ahead) = (self.block, view.span.clone(), records.clone());
+        let mut sources = [(NONE, NONE); REMEMBERED_SOURCES];
+        while let Some((offset, record)) = ahead.next()
+            && let Some(sample) = block.sample(record)
+            && let moment = block.moment(offset, sample.time())
+            && (sample.pid_tid(), sample.cpu()) == origin
+            && span.contains(&moment)
+            && !sample.attr.sample_type.contains(SampleType::READ)
+        {
+            let (event, source) = &mut sources[sample.event.index() % REMEMBERED_SOURCES];
+            if *event != u32::from(sample.event.0) {
+                (*event, *source) =
+                    (sample.event.0.into(), self.source(&view.thread, origin.1.unwrap_or(0), sample.event, true));
+            }
+            let (ip, period, location) = (sample.ip().unwrap_or(0), sample.period(), LocationId(NONE));
+            let entry = Entry { moment, ip, period, offset, source: *source, extras: NONE, location };
+            self.add_entry(entry, CpuMode::Unknown, view, None);
+            records.clone_from(&ahead);
+        }
     }
 
     /// Adds the samples that follow the last entry's, while they differ from it only in their own values.

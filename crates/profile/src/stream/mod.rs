@@ -190,6 +190,13 @@ impl<'a> Slice<'a> {
         (0..3).for_each(|line| prefetch(self.blocks[item.digest as usize].1, item.offset as usize + 64 * line));
     }
 
+    /// The tracepoint's fields of a sample, unless another event took it.
+    #[inline(always)]
+    pub fn raw_fields(&self, item: &Item) -> Option<&'a [u8]> {
+        let (block, bytes) = self.blocks[item.digest as usize];
+        block.header().raw_fields(item.event, bytes.get(item.offset as usize..)?)
+    }
+
     /// An item's record, and that as a sample if it is one.
     #[inline(always)]
     pub fn record(&self, item: &Item) -> Option<(Record<'a>, Option<Sample<'a>>)> {

@@ -11,27 +11,35 @@ use crate::text::{Text, escape};
 impl Printer {
     #[inline(always)]
     pub(super) fn print_sample(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
-        if !event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
+        if event.fields.contains(Fields::TRACE) {
+            self.print_trace(scene, item, out);
+        }
+        if event.fields.intersects(Fields::ADDR | Fields::DETAILS) {
+            self.print_from_record(scene, item, event, out);
+        } else {
             self.print_code(scene, item, event, out);
-        } else if let Some((_, Some(sample))) = scene.slice.record(item) {
-            self.print_from_record(scene, item, &sample, event, out);
         }
         out.text("\n");
     }
 
-    /// The rest of a line that needs more than its item holds.
-    #[inline(never)]
-    fn print_from_record(&self, scene: Scene, item: &Item, sample: &Sample, event: &EventStyle, out: &mut Vec<u8>) {
-        let has = |field| event.fields.contains(field);
-        if let Some(format) =
-            self.tracepoints.get(sample.event).filter(|_| has(Fields::TRACE) && item.event == sample.event)
+    #[inline(always)]
+    fn print_trace(&self, scene: Scene, item: &Item, out: &mut Vec<u8>) {
+        if let Some(format) = self.tracepoints.get(item.event)
+            && let Some(raw) = scene.slice.raw_fields(item)
         {
             let start = out.len();
-            format.write(sample.raw(), scene.kernel_symbols, out);
+            format.write(raw, scene.kernel_symbols, out);
             if !format.is_printable {
                 escape_from(start, out);
             }
         }
+    }
+
+    /// The rest of a line that needs more than its item holds.
+    #[inline(never)]
+    fn print_from_record(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
+        let Some((_, Some(sample))) = &scene.slice.record(item) else { return };
+        let has = |field| event.fields.contains(field);
         if let (true, Some(data)) = (has(Fields::ADDR), item.data) {
             self.place(scene.slice, event.data_style, data).write(sample.addr().unwrap_or(0), out);
         }
