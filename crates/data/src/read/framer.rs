@@ -6,7 +6,6 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::block::{Block, Growth, Index, Moment, Origin};
-use super::open::Kind;
 use super::source::Storage;
 use super::{Batch, Ending, Summary};
 use crate::attr::{AttrFlags, SampleType};
@@ -30,6 +29,17 @@ const SIMPLEPERF_TRACING_DATA: RecordType = RecordType(0x8009);
 
 pub(super) fn is_simpleperf(kind: RecordType) -> bool {
     (0x8000..0x8020).contains(&kind.0)
+}
+
+/// How the records of a recording are bounded and ordered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The header states their size.
+    File,
+    /// They go on to the end.
+    Pipe,
+    /// Several files were written at once, so rounds mean nothing.
+    Directory,
 }
 
 /// Why the framer stopped.

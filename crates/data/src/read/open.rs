@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::block::Origin;
-use super::framer::Framer;
+use super::framer::{Framer, Kind};
 use super::source::{Contents, Source};
 use super::{Ending, FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, Reader};
 use crate::record::HEADER_SIZE;
@@ -124,17 +124,6 @@ fn read_preamble(source: Source, header: Header, size: Option<u64>, start: Origi
         return Err(start.plus(PIPE_HEADER_SIZE).damaged(Malformed("it ends before any event is described")));
     }
     Ok(reader)
-}
-
-/// How the records of a recording are bounded and ordered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// The header states their size.
-    File,
-    /// They go on to the end.
-    Pipe,
-    /// Several files were written at once, so rounds mean nothing.
-    Directory,
 }
 
 fn whole_file(contents: Contents, start: Origin, parts: Vec<(Contents, Origin)>) -> Result<Reader, Error> {

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::block::Origin;
-use super::framer::Framer;
-use super::open::Kind;
+use super::framer::{Framer, Kind};
 use super::source::{Pool, Storage};
 use super::{Batch, Ending};
 use crate::record::write_record;

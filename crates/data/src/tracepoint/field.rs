@@ -1,8 +1,7 @@
 //! A tracepoint's fields, and where a sample keeps each.
 
 use super::Payload;
-use super::number::{Integer, Number};
-use super::printf::{write_decimal, write_hex};
+use super::number::{Integer, Number, write_0x, write_decimal};
 use super::text::write_bytes;
 use crate::wire::until_nul;
 
@@ -94,7 +93,7 @@ impl Field {
             Shape::Scalar { offset, integer } => {
                 let value = Number::Field { offset, integer }.value(payload);
                 match self.is_special {
-                    true => write_hex(value, out),
+                    true => write_0x(value, out),
                     false => write_decimal(value, integer.signed, out),
                 }
             }

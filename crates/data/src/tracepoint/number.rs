@@ -2,6 +2,7 @@
 
 use super::Payload;
 use super::field::Span;
+use crate::digits;
 use crate::wire::ByteOrder;
 
 /// One of C's integer types. A pointer counts as an unsigned `long`.
@@ -250,4 +251,20 @@ impl Typed {
             _ => Self(Number::Choice([condition, self.cast(common).0, other.cast(common).0].into()), common),
         }
     }
+}
+
+/// Appends a value in decimal.
+#[inline(always)]
+pub(super) fn write_decimal(value: u64, signed: bool, out: &mut Vec<u8>) {
+    let is_negative = signed && (value as i64) < 0;
+    if is_negative {
+        out.push(b'-');
+    }
+    digits::write_decimal(if is_negative { value.wrapping_neg() } else { value }, out);
+}
+
+/// Appends `0x` and the digits.
+pub(super) fn write_0x(value: u64, out: &mut Vec<u8>) {
+    out.extend(b"0x");
+    digits::write_hex(value, out);
 }

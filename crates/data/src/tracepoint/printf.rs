@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::field::{Field, Shape, Span};
-use super::number::{Integer, Number, Typed};
+use super::number::{Integer, Number, Typed, write_0x, write_decimal};
 use super::parse::Value;
 use super::text::Text;
 use super::{Payload, pointer};
@@ -26,9 +26,8 @@ pub(super) struct Piece {
 #[derive(Clone, Copy, Debug)]
 struct Shortcut {
     offset: usize,
-    /// How many high bits of the word there are not part of it.
-    unused: u32,
-    is_signed: bool,
+    /// The type that it is printed as, which is no wider than its own.
+    integer: Integer,
     is_hex: bool,
 }
 
@@ -170,12 +169,7 @@ impl Piece {
             (
                 &Conversion::Integer(Number::Field { offset, integer: field }, integer, letter @ (b'x' | b'd' | b'u')),
                 None,
-            ) => (integer.size <= field.size).then_some(Shortcut {
-                offset,
-                unused: 64 - 8 * u32::from(integer.size),
-                is_signed: integer.signed,
-                is_hex: letter == b'x',
-            }),
+            ) => (integer.size <= field.size).then_some(Shortcut { offset, integer, is_hex: letter == b'x' }),
             _ => None,
         };
         Self { literal: Literal::new(literal), conversion, spec, shortcut }
@@ -195,16 +189,12 @@ impl Piece {
     pub fn write(&self, payload: &Payload, out: &mut Vec<u8>) {
         let words = if payload.kernel.order.is_big_endian() { &[] } else { payload.bytes };
         self.literal.write(out);
-        if let Some(Shortcut { offset, unused, is_signed, is_hex }) = self.shortcut
+        if let Some(Shortcut { offset, integer, is_hex }) = self.shortcut
             && let Some(bytes) = words.get(offset..).and_then(<[u8]>::first_chunk)
         {
             // Reading a whole word saves a jump that depends on the size.
-            let high = u64::from_le_bytes(*bytes) << unused;
-            if is_hex {
-                digits::write_hex(high >> unused, out);
-            } else {
-                write_decimal(if is_signed { (high as i64 >> unused) as u64 } else { high >> unused }, is_signed, out);
-            }
+            let value = integer.convert(u64::from_le_bytes(*bytes));
+            if is_hex { digits::write_hex(value, out) } else { write_decimal(value, integer.signed, out) }
         } else if !matches!(self.conversion, Conversion::None) {
             self.convert(payload, out);
         }
@@ -222,7 +212,7 @@ impl Piece {
             Conversion::Character(number) => out.extend(Some(number.value(payload) as u8).filter(|&byte| byte != 0)),
             Conversion::Pointer(address) => match address.value(payload) {
                 0 => out.extend(b"(nil)"),
-                address => write_hex(address, out),
+                address => write_0x(address, out),
             },
             Conversion::Symbol { address, with_offset } => {
                 write_symbol(address.value(payload), *with_offset, payload, out)
@@ -240,11 +230,11 @@ impl Piece {
 }
 
 fn write_symbol(address: u64, with_offset: bool, payload: &Payload, out: &mut Vec<u8>) {
-    let Some((name, offset)) = (payload.symbols)(address) else { return write_hex(address, out) };
+    let Some((name, offset)) = (payload.symbols)(address) else { return write_0x(address, out) };
     out.extend_from_slice(name.as_bytes());
     if with_offset {
         out.push(b'+');
-        write_hex(offset, out);
+        write_0x(offset, out);
     }
 }
 
@@ -261,21 +251,6 @@ fn write_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
 #[inline(never)]
 fn write_rare_digits(value: u64, letter: u8, out: &mut Vec<u8>) {
     _ = if letter == b'o' { write!(out, "{value:o}") } else { write!(out, "{value:X}") };
-}
-
-#[inline(always)]
-pub(super) fn write_decimal(value: u64, signed: bool, out: &mut Vec<u8>) {
-    let is_negative = signed && (value as i64) < 0;
-    if is_negative {
-        out.push(b'-');
-    }
-    digits::write_decimal(if is_negative { value.wrapping_neg() } else { value }, out);
-}
-
-/// Appends `0x` and the digits.
-pub(super) fn write_hex(value: u64, out: &mut Vec<u8>) {
-    out.extend(b"0x");
-    digits::write_hex(value, out);
 }
 
 impl Spec {

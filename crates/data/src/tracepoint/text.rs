@@ -4,8 +4,7 @@ use std::io::Write;
 
 use super::Payload;
 use super::field::Span;
-use super::number::{Integer, Number, Typed};
-use super::printf::write_hex;
+use super::number::{Integer, Number, Typed, write_0x};
 use crate::wire::until_nul;
 
 #[derive(Clone, Debug)]
@@ -62,7 +61,7 @@ impl Text {
                 let (number, integer) = (value.0.value(payload), value.1.promoted());
                 match names.iter().find(|&&(known, _)| integer.convert(known) == number) {
                     Some((_, name)) => out.extend_from_slice(name),
-                    None => write_hex(Integer::unsigned(integer.size).convert(number), out),
+                    None => write_0x(Integer::unsigned(integer.size).convert(number), out),
                 }
             }
             Self::Hex { span, count, spaced } => {
@@ -78,7 +77,7 @@ impl Text {
                 out.push(b'{');
                 for (index, value) in (0..count.value(payload) as usize).map_while(read).enumerate() {
                     out.extend((index > 0).then_some(b','));
-                    write_hex(value, out);
+                    write_0x(value, out);
                 }
                 out.push(b'}');
             }
@@ -110,7 +109,7 @@ fn write_flags(mut bits: u64, delimiter: &[u8], names: &[(u64, Vec<u8>)], out: &
     }
     if bits != 0 {
         out.extend_from_slice(before);
-        write_hex(bits, out);
+        write_0x(bits, out);
     }
 }
 
