@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::attr::{Attr, AttrFlags, SampleType, kind};
 use crate::features::{self, Feature, Features};
-use crate::record::{misc, write_record};
+use crate::record::{LARGEST_BODY, misc, write_record};
 use crate::sample::{Head, Layout, Sample};
 use crate::sideband::{self, BUILD_ID_BYTES};
 use crate::tracepoint::TracingData;
@@ -96,11 +96,13 @@ impl BuildIdEntry {
     /// Appends the entry as a `PERF_RECORD_HEADER_BUILD_ID`, which is also its form in the header.
     pub fn write(&self, out: &mut Vec<u8>) {
         const THE_HOST: i32 = -1;
+        // What the other fields and a NUL leave. Only a damaged recording has such a path.
+        const LONGEST_PATH: usize = LARGEST_BODY - 29;
         write_record(RecordType::BUILD_ID, self.mode as u16 | misc::BUILD_ID_SIZE, out, |out| {
             THE_HOST.write(out);
             out.extend(self.id.iter().chain(&[0; BUILD_ID_BYTES]).take(BUILD_ID_BYTES));
             out.extend([self.id.len().min(BUILD_ID_BYTES) as u8, 0, 0, 0]);
-            write_padded(&self.path, 4, out);
+            write_padded(&self.path[..self.path.len().min(LONGEST_PATH)], 4, out);
         });
     }
 }

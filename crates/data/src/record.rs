@@ -4,6 +4,8 @@ use crate::wire::{ByteOrder, Cursor, Wire};
 
 /// The size of `struct perf_event_header`.
 pub const HEADER_SIZE: usize = 8;
+/// The largest body that an aligned record can have.
+pub(crate) const LARGEST_BODY: usize = 0xfff8 - HEADER_SIZE;
 
 /// The type of a record. The kernel's are below 64, perf's own from 64, and simpleperf's from 32768.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

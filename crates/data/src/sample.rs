@@ -65,7 +65,7 @@ pub mod context {
 pub(crate) struct Layout {
     ip: usize,
     tid: usize,
-    pub(crate) time: usize,
+    time: usize,
     addr: usize,
     pub(crate) id: usize,
     stream_id: usize,
@@ -234,6 +234,17 @@ impl<'a> Sample<'a> {
             stream_id: self.word(self.layout.stream_id).unwrap_or(0),
             cpu: self.cpu().unwrap_or(0),
             period: self.period(),
+        }
+    }
+
+    /// Appends the record as it is, but for its time and its period, where it has those.
+    pub fn write_retimed(&self, time: u64, period: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend(self.record.bytes);
+        for (offset, value) in [(self.layout.time, time), (self.layout.period, period)] {
+            if let Some(field) = out.get_mut(start + offset..).and_then(<[u8]>::first_chunk_mut) {
+                *field = if self.record.order.swapped { value.swap_bytes() } else { value }.to_ne_bytes();
+            }
         }
     }
 

@@ -9,12 +9,10 @@ use zstd::stream::raw::{Encoder, InBuffer, Operation, OutBuffer};
 use crate::features::{self, Compression, Features};
 use crate::header::UPDATE_NAME;
 use crate::read::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE};
-use crate::record::{HEADER_SIZE, write_record};
+use crate::record::{HEADER_SIZE, LARGEST_BODY, write_record};
 use crate::wire::{Wire, Words, write_padded};
 use crate::{FileLayout, Header, RecordType};
 
-/// The largest body that a record can have.
-const LARGEST_BODY: usize = 0xfff8 - HEADER_SIZE;
 /// The most bytes that are compressed between two flushes. Readers size their buffer by it.
 const LARGEST_PIECE: usize = 1 << 20;
 /// Enough to make room for the features even where each round is one small sample.
@@ -54,7 +52,7 @@ impl Writer {
     pub fn copy(mut file: File, header: &Header, mut source: &File, layout: FileLayout) -> io::Result<Self> {
         let FileLayout { data_offset, data_size } = layout;
         // Allocating all blocks at once halves the time. Where the file system cannot, the copy allocates them.
-        #[cfg(target_os = "linux")]
+        #[cfg(unix)]
         let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), data_offset, data_size);
         let mut preamble = file_preamble(header);
         preamble[40..48].copy_from_slice(&data_offset.to_ne_bytes());

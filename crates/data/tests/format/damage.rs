@@ -1,5 +1,5 @@
 use perfx_data::record::write_record;
-use perfx_data::{Ending, RecordType};
+use perfx_data::{BuildIdEntry, CpuMode, Ending, Reader, Record, RecordType};
 use perfx_testkit::{Scratch, seeded};
 use proptest::prelude::*;
 
@@ -109,4 +109,24 @@ fn a_header_that_keeps_changing_is_refused() {
     }
     let message = Whole::from_bytes(recording(&records, true, None, true).0).err().unwrap().to_string();
     assert!(message.contains("changes its header too often"), "{message}");
+}
+
+#[test]
+fn records_of_the_largest_size_can_be_written_again() {
+    let mut header = header_of(timed_attr());
+    header.build_ids.push(BuildIdEntry { mode: CpuMode::User, id: vec![1; 20], path: vec![b'a'; 65_499] });
+    let scratch = Scratch::default();
+    let mut writer = start(&scratch.path("data"), &header, false, None);
+    let mut sample = samples_at([5]);
+    sample.resize(u16::MAX.into(), 7);
+    sample[6..8].fill(0xff);
+    writer.write_plain(&sample).unwrap();
+    writer.finish(&header).unwrap();
+
+    let whole = Whole::read(Reader::open(&scratch.path("data"))).unwrap();
+    assert!(whole.header.build_ids[0].path.len() > 65_000);
+    let mut copy = Vec::new();
+    whole.samples().next().unwrap().write_retimed(6, 9, &mut copy);
+    let retimed = header.sample(Record::first(&copy, header.order).unwrap()).unwrap().unwrap();
+    assert_eq!((retimed.time(), retimed.period(), &copy[40..]), (Some(6), 9, &sample[40..]));
 }

@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use perfx_data::record::set_misc;
-use perfx_data::sample::{Head, write_sample};
 use perfx_data::tracepoint::{Field, Tracepoints};
 use perfx_data::{Block, Header, Malformed, Moment, Record, Sample, SampleType};
 
@@ -91,10 +89,7 @@ impl Sleeps {
         let last = thread.and_then(|thread| self.switches.get(&(thread as i32))?.range(..=moment).next_back());
         let record = last.and_then(|(_, bytes)| Record::first(bytes, header.order).ok());
         if let Some(switch) = record.map(|record| header.sample(record)).transpose()?.flatten() {
-            let head = Head { time: sample.time().unwrap_or(0), period: sample.period(), ..switch.head() };
-            let start = out.len();
-            write_sample(switch.attr, &head, &switch.tail()?, out);
-            set_misc(&mut out[start..], switch.record.misc);
+            switch.write_retimed(sample.time().unwrap_or(0), sample.period(), out);
         }
         Ok(true)
     }
