@@ -124,14 +124,14 @@ impl Command for Annotate {
         Recording::warn(context, &profile.summary);
         if self.types.replace_code() {
             self.print_types(&scope, &style, context)?;
-            Recording::warn_of_downloads(context, &profile.files);
+            Recording::warn_of_files(context, &profile.files);
             return Ok(ExitCode::SUCCESS);
         }
-        let chosen = self.choose_subjects(&scope)?;
+        let chosen = self.choose_subjects(&scope).inspect_err(|_| Recording::warn_of_files(context, &profile.files))?;
         let mut out = context.terminal.output()?;
         let outcome = self.print(&scope, &chosen, &sources, &style, &mut out)?;
         out.finish()?;
-        Recording::warn_of_downloads(context, &profile.files);
+        Recording::warn_of_files(context, &profile.files);
         sources.notes().into_iter().for_each(|note| context.terminal.note(note));
         self.conclude(outcome, context)?;
         crate::cli::leave_to_exit((profile, names, chosen, sources));

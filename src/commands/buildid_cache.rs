@@ -118,6 +118,7 @@ impl BuildIdCacheCommand {
         // A path below /proc/PID/root means another file once its links are followed.
         let origin = if path.starts_with("/proc") { path.into() } else { origin_of(path) };
         let id = locator.store_debug_files(&Wanted::new(&origin))?;
+        locator.warnings().into_iter().for_each(|warning| context.terminal.warn(warning));
         if self.verbose {
             context.terminal.say(format_args!("Adding {id} {}: Ok", origin.display()));
         }

@@ -110,7 +110,7 @@ impl Command for Diff {
             profile.summary.warnings().iter().for_each(|text| context.terminal.warn(format_args!("{name}: {text}")));
             gaps.iter().for_each(|text| context.terminal.note(format_args!("{name}: {text}")));
         }
-        Recording::warn_of_downloads(context, &folded[0].0.files);
+        Recording::warn_of_files(context, &folded[0].0.files);
         let verdict = self.judge(&comparisons, context);
         crate::cli::leave_to_exit((comparisons, folded));
         verdict.map_or(printed.map(|()| ExitCode::SUCCESS), Ok)

@@ -1,6 +1,7 @@
 //! Files that are hostile, foreign or saved in odd ways, and commands that do not reach their end.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
 
 use perfx_data::sideband::{Sideband, Task};
@@ -204,17 +205,176 @@ fn debug_entries_that_refer_to_themselves_give_no_answer() {
     }
 }
 
+/// Overwrites some bytes of a file's section, as it is stored.
+fn patch(scratch: &Scratch, file: &str, section: &str, within: usize, new: &[u8]) {
+    let headers = scratch.sh(&format!("readelf -SW {file}"));
+    let offset = headers.split_once(&format!(" {section} ")).unwrap().1.split_whitespace().nth(2).unwrap();
+    let mut bytes = std::fs::read(scratch.path(file)).unwrap();
+    bytes[usize::from_str_radix(offset, 16).unwrap() + within..][..new.len()].copy_from_slice(new);
+    scratch.write(file, bytes);
+}
+
+/// Makes the compressed `.debug_info` of a file claim a gigabyte.
+fn make_bomb(scratch: &Scratch, file: &str) {
+    patch(scratch, file, ".debug_info", 8, &(1u64 << 30).to_ne_bytes());
+}
+
+/// What `report` says when it needs all debug information. It is empty or says `part`.
+#[track_caller]
+fn assert_report_says(scratch: &Scratch, part: &str) {
+    let said = perfx_stderr(scratch, "report --stdio -s sym,srcline", 0);
+    if part.is_empty() { assert_eq!(said, "") } else { assert_contains(&said, part) }
+}
+
 #[test]
 fn a_section_that_would_inflate_too_far_is_named() {
     let scratch = Scratch::default();
     recording_of_work(&scratch, "cc -g -gz prog.c");
-    let file = perfx_binary::ElfFile::open(&scratch.path("prog")).unwrap();
-    let size = (file.section(".debug_info").unwrap().len() as u64).to_ne_bytes();
-    let (header, mut bytes) = ([1u64.to_ne_bytes(), size].concat(), file.data().to_vec());
-    let at = bytes.windows(16).position(|window| window == header).unwrap();
-    bytes[at + 8..][..8].copy_from_slice(&(1u64 << 30).to_ne_bytes());
-    scratch.write("prog", bytes);
-    assert_contains(&perfx_stderr(&scratch, "report --stdio", 0), "prog: its sections would inflate to 1024 MB");
+    make_bomb(&scratch, "prog");
+    assert_report_says(&scratch, "prog: its sections would inflate to 1024 MB");
+    assert_report_says(&scratch, "; if you trust it, inflate it with `objcopy");
+}
+
+#[test]
+fn every_command_names_a_debug_file_that_would_inflate_too_far() {
+    let scratch = Scratch::default();
+    recording_of_work(&scratch, "cc -g -gz prog.c");
+    scratch.sh("objcopy --only-keep-debug prog debug; objcopy -g --add-gnu-debuglink=debug prog");
+    assert_report_says(&scratch, "");
+    make_bomb(&scratch, "debug");
+    let warning = "/debug is passed over: its sections would inflate to 1024 MB, over the limit of 1,000 times its \
+                   size or 64 GB; if you trust it, inflate it with `objcopy --decompress-debug-sections`\n";
+    for (command, status) in [
+        ("report --stdio", 0),
+        ("script", 0),
+        ("annotate --stdio", 0),
+        ("annotate --stdio peek", 1),
+        ("diff perf.data perf.data", 0),
+        ("flamegraph -o out.html", 0),
+        ("export --format folded", 0),
+        ("archive", 0),
+        ("buildid-cache -a prog", 0),
+    ] {
+        let said = perfx_stderr(&scratch, command, status);
+        assert_eq!(said.matches(warning).count(), 1, "{command}: {said}");
+    }
+}
+
+#[test]
+fn a_debug_file_or_section_that_cannot_be_used_is_named_with_the_cause() {
+    let scratch = Scratch::default();
+    recording_of_work(&scratch, "cc -g prog.c");
+    scratch.sh("objcopy --only-keep-debug prog plain; objcopy --compress-debug-sections plain packed
+         cp plain debug; objcopy -g --add-gnu-debuglink=debug prog");
+    for (spoil, cause) in [
+        ("echo text >debug", "not an ELF file; copy, install or build it again"),
+        ("head -c -9 plain >debug", "it ends before its section headers do"),
+        ("cc -g -O0 -shared -Wl,--build-id prog.c -o debug", "it belongs to another build; put the one"),
+        ("mkfifo debug", "not a regular file"),
+    ] {
+        scratch.sh(&format!("rm debug; {spoil}"));
+        assert_report_says(&scratch, &format!("/debug is passed over: {cause}"));
+    }
+    for (original, section, within, cause) in [
+        ("packed", ".debug_info", 0, "it is compressed by another method than zlib or zstd; if you trust it"),
+        ("packed", ".debug_info", 30, "its compressed data is damaged"),
+        ("plain", ".debug_info", 4, "it is damaged, or of an unknown version"),
+        ("plain", ".debug_abbrev", 2, "it is damaged"),
+        ("plain", ".debug_line", 4, "it is damaged"),
+    ] {
+        scratch.sh(&format!("rm debug; cp {original} debug"));
+        patch(&scratch, "debug", section, within, &[0x7f; 2]);
+        let path = scratch.path("debug");
+        assert_report_says(&scratch, &format!("section {section} of {} is passed over: {cause}", path.display()));
+    }
+}
+
+#[test]
+fn split_dwarf_that_cannot_be_used_is_named() {
+    let scratch = Scratch::default();
+    recording_of_work(&scratch, "cc -g -gsplit-dwarf prog.c");
+    assert_report_says(&scratch, "");
+    scratch.sh("echo 'int other;' >other.c; cc -g -gsplit-dwarf -c other.c; mv other.dwo prog*.dwo");
+    assert_report_says(&scratch, "prog.dwo is passed over: it belongs to another build");
+    scratch.sh("rm *.dwo; echo text >prog.dwp");
+    assert_report_says(&scratch, "prog.dwp is passed over: not an ELF file");
+}
+
+#[test]
+fn mini_debug_info_that_cannot_be_used_is_named() {
+    need_programs!("xz");
+    let scratch = Scratch::default();
+    recording_of_work(&scratch, "cc prog.c");
+    scratch.sh("mv prog whole");
+    for (make, cause) in [
+        ("head -c 65M /dev/zero | xz -0", "it unpacks to over 64 MB, which is the limit for its size; install the"),
+        ("xz <whole | head -c 100", "it cannot be unpacked"),
+    ] {
+        scratch.sh(&format!("{make} >mini; objcopy -S --add-section .gnu_debugdata=mini whole prog"));
+        let path = scratch.path("prog");
+        assert_report_says(&scratch, &format!("section .gnu_debugdata of {} is passed over: {cause}", path.display()));
+    }
+}
+
+#[test]
+fn a_jit_map_or_jitdump_over_the_limit_is_refused_unread() {
+    for name in ["tmp/perf-100.map", "jit-100.dump"] {
+        let scratch = Scratch::default();
+        let mut story = Story::new(&scratch, SampleType::empty());
+        story.map("/jit-100.dump", 0x6000, 0x1000, 0).map("//anon", 0x5000, 0x1000, 0);
+        story.samples(1, "0x5000").save("perf.data");
+        // The rest is a hole, which takes no room.
+        let path = scratch.write(name, "5000 8 generated\n");
+        std::fs::File::options().write(true).open(path).unwrap().set_len((16 << 30) + 1).unwrap();
+        let said = perfx_stderr(&scratch, "report --stdio --symfs .", 0);
+        assert_contains(&said, &format!("/{name}: it is larger than 16384 MB, which is the limit; restart"));
+    }
+}
+
+/// A server on loopback that gives every request this answer, and then stays silent. Returns its address.
+fn serve(answer: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let mut kept_open = Vec::new();
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = stream.write_all(&answer);
+            kept_open.push(stream);
+        }
+    });
+    url
+}
+
+#[test]
+fn a_download_past_a_limit_is_dropped_with_a_warning() {
+    let scratch = Scratch::default();
+    recording_of_work(&scratch, "cc -g -gz prog.c");
+    scratch.sh("mkdir cache; cp prog bomb; strip -g prog");
+    make_bomb(&scratch, "bomb");
+    let bomb = std::fs::read(scratch.path("bomb")).unwrap();
+    let sized = |size: u64, body: &[u8]| {
+        [format!("HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n").as_bytes(), body].concat()
+    };
+    let endless = [&b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"[..], &[0; 2000]].concat();
+    let silent = "it stayed silent for 1 s; try again later, or raise DEBUGINFOD_TIMEOUT";
+    for (answer, max_size, timeout, cause) in [
+        (sized((16 << 30) + 1, b"x"), "", "", "prog is larger than 17179869184 bytes; raise DEBUGINFOD_MAXSIZE"),
+        (endless, "1000", "", "prog is larger than 1000 bytes"),
+        (sized(bomb.len() as u64, &bomb), "", "", "prog is refused: its sections would inflate to 1024 MB"),
+        (Vec::new(), "", "1", silent),
+        (sized(100, b"half"), "", "1", silent),
+    ] {
+        let url = serve(answer);
+        let mut report = perfx_command(&scratch, "report --stdio -s sym,srcline");
+        report.env("DEBUGINFOD_URLS", &url).env("DEBUGINFOD_CACHE_PATH", scratch.path("cache"));
+        let ended = report.env("DEBUGINFOD_MAXSIZE", max_size).env("DEBUGINFOD_TIMEOUT", timeout).output().unwrap();
+        assert_contains(&String::from_utf8_lossy(&ended.stdout), "work");
+        let said = String::from_utf8_lossy(&ended.stderr);
+        assert_contains(&said, &format!("debuginfod server {url}: "));
+        assert_contains(&said, cause);
+        assert_eq!(scratch.sh("find cache -type f"), "");
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::draft::write_whole;
 use crate::file::under;
-use crate::{BuildId, ElfFile};
+use crate::{BuildId, ElfError, ElfFile};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_MAX_SIZE: u64 = 16 << 30;
@@ -52,9 +52,26 @@ pub struct Debuginfod {
 struct Server {
     url: String,
     /// Why it could not be reached. It is not asked again, so that it costs one time-out and not one a file.
-    unreachable: OnceLock<String>,
+    unreachable: OnceLock<Failure>,
     /// Why a file that it offered could not be used.
-    spoilt: OnceLock<String>,
+    spoilt: OnceLock<Failure>,
+}
+
+/// Why a server gave no file, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("it stayed silent for {} s; try again later, or raise DEBUGINFOD_TIMEOUT", .0.as_secs_f32())]
+    Silent(Duration),
+    #[error("{0}; check DEBUGINFOD_URLS")]
+    Request(ureq::Error),
+    #[error("its file for {} is larger than {limit} bytes; raise DEBUGINFOD_MAXSIZE", subject.display())]
+    TooLarge { subject: PathBuf, limit: u64 },
+    #[error("its file for {} is refused: {cause}; check DEBUGINFOD_URLS", subject.display())]
+    Refused { subject: PathBuf, cause: ElfError },
+    #[error("it sent another file for build id {0}; check DEBUGINFOD_URLS")]
+    OtherBuild(BuildId),
+    #[error("its file cannot be stored: {0}; name another folder with DEBUGINFOD_CACHE_PATH")]
+    Cache(#[from] io::Error),
 }
 
 /// What to ask for.
@@ -112,7 +129,7 @@ impl Debuginfod {
             let why = server.unreachable.get().or(server.spoilt.get())?;
             // A URL may hold a password.
             let address = server.url.rsplit('@').next()?;
-            Some(format!("debuginfod server {address}: {why}; check DEBUGINFOD_URLS"))
+            Some(format!("debuginfod server {address}: {why}"))
         };
         self.servers.iter().filter_map(failure).collect()
     }
@@ -165,7 +182,7 @@ impl Debuginfod {
         }
         if all_lack_it {
             // Without the mark, we merely ask again next time.
-            let _ = write_whole(&path, |_| Ok(()));
+            let _ = write_whole(&path, |_| io::Result::Ok(()));
         }
         None
     }
@@ -185,19 +202,24 @@ impl Debuginfod {
         if matches!(call.uri_ref().and_then(|uri| uri.host()), Some("localhost" | "127.0.0.1" | "[::1]")) {
             call = call.config().proxy(None).build();
         }
-        let outcome = match call.call() {
+        let answer = call.call();
+        let has_answered = matches!(answer, Ok(_) | Err(ureq::Error::StatusCode(_)));
+        let outcome = match answer {
             Ok(response) => {
                 download.total = response.body().content_length();
                 let body = response.into_body().into_reader();
-                let stored = write_whole(path, |file| self.receive(body, file, request, &mut download));
-                stored.map(|()| true).map_err(|error| server.spoilt.set(error.to_string()))
+                write_whole(path, |file| self.receive(body, file, request, &mut download)).map(|()| true)
             }
             Err(ureq::Error::StatusCode(404)) => Ok(false),
-            Err(error @ ureq::Error::StatusCode(_)) => Err(server.spoilt.set(error.to_string())),
-            Err(error) => Err(server.unreachable.set(error.to_string())),
+            Err(error) => Err(self.failure_of(error)),
         };
         self.report(Download { finished: true, ..download });
-        outcome.ok()
+        let is_there = has_answered && !matches!(outcome, Err(Failure::Silent(_)));
+        outcome.map_err(|failure| if is_there { &server.spoilt } else { &server.unreachable }.set(failure)).ok()
+    }
+
+    fn failure_of(&self, error: ureq::Error) -> Failure {
+        if matches!(error, ureq::Error::Timeout(_)) { Failure::Silent(self.timeout) } else { Failure::Request(error) }
     }
 
     fn receive(
@@ -206,20 +228,22 @@ impl Debuginfod {
         file: &mut File,
         request: &Request<'_>,
         download: &mut Download<'_>,
-    ) -> io::Result<()> {
+    ) -> Result<(), Failure> {
+        let subject = request.subject.to_owned();
         let mut buffer = vec![0; 256 << 10];
-        while let len @ 1.. = body.read(&mut buffer)? {
+        while let len @ 1.. = body.read(&mut buffer).map_err(|error| self.failure_of(error.into()))? {
             download.received += len as u64;
             if download.received.max(download.total.unwrap_or(0)) > self.max_size {
-                return Err(io::Error::other(format!("a file is larger than DEBUGINFOD_MAXSIZE ({})", self.max_size)));
+                return Err(Failure::TooLarge { subject, limit: self.max_size });
             }
             file.write_all(&buffer[..len])?;
             self.report(*download);
         }
-        if request.is_elf && !ElfFile::from_file(file, request.subject).is_ok_and(|elf| elf.is_build(&request.id)) {
-            return Err(io::Error::other(format!("it sent another file for build id {}", request.id)));
+        match request.is_elf.then(|| ElfFile::from_file(file, &subject)) {
+            Some(Err(cause)) => Err(Failure::Refused { subject, cause }),
+            Some(Ok(elf)) if !elf.is_build(&request.id) => Err(Failure::OtherBuild(request.id.clone())),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn report(&self, download: Download<'_>) {

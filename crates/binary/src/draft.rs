@@ -77,7 +77,7 @@ impl Draft {
         if let Ok(linked) = linked {
             return Ok(linked.into_temp_path());
         }
-        // Some, such as NFS, cannot name a file afterwards.
+        // Other systems than Linux, and file systems such as NFS, cannot name a file afterwards.
         #[cfg(unix)]
         names.permissions(self.permissions.unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o666)));
         let mut copy = names.tempfile_in(&self.folder)?;
@@ -97,13 +97,13 @@ impl Write for Draft {
     }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 fn link(file: &File, name: &Path) -> io::Result<()> {
     use rustix::fs::{AtFlags, CWD, linkat};
     Ok(linkat(CWD, descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(unix))]
 fn link(_: &File, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -115,11 +115,14 @@ pub fn descriptor_path(file: &File) -> PathBuf {
 }
 
 /// Makes a private file of what `fill` writes, and the folders that lead to it.
-pub(crate) fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn write_whole<E: From<io::Error>>(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> Result<(), E>,
+) -> Result<(), E> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut draft = Draft::private(path)?;
     fill(&mut draft.file)?;
-    draft.replace(path)
+    Ok(draft.replace(path)?)
 }
 
 #[cfg(all(test, unix))]

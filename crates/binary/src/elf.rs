@@ -3,6 +3,7 @@
 //! This is the one place that converts between file offsets and ELF addresses. Nothing here uses the thread
 //! pool, so any method may be called inside a `OnceLock` initialiser.
 
+mod headers;
 mod relocatable;
 mod tables;
 
@@ -13,12 +14,14 @@ use std::sync::OnceLock;
 use std::{fmt, io};
 
 use gimli::RunTimeEndian;
-use object::read::elf::{CompressionHeader, FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
 
-use crate::file::{Bytes, open_regular, slice, until_nul};
+use crate::file::{Bytes, open_regular, slice, string_at};
 use crate::inflate::{Codec, inflate, size_limit, unpack};
+use crate::passed_over::{FlawLog, GET_IT_AGAIN};
 use crate::{BuildId, ElfAddress, FileOffset};
+use headers::Headers;
+pub(crate) use headers::build_id_in;
 pub(crate) use relocatable::MODULE_BASE;
 pub(crate) use tables::RawSymbol;
 
@@ -68,6 +71,20 @@ pub enum ElfError {
     #[error("its sections would inflate to {} MB, over the limit of 1,000 times its size or 64 GB", .0 >> 20)]
     Bomb(u64),
 }
+
+impl ElfError {
+    /// What the user can do about it.
+    pub(crate) fn remedy(&self) -> &'static str {
+        match self {
+            Self::Bomb(_) => INFLATE_IT,
+            Self::Io(error) if error.kind() == io::ErrorKind::FileTooLarge => "if you trust it, unpack it yourself",
+            Self::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => "make it readable",
+            _ => GET_IT_AGAIN,
+        }
+    }
+}
+
+const INFLATE_IT: &str = "if you trust it, inflate it with `objcopy --decompress-debug-sections`";
 
 /// A loadable program header.
 #[derive(Clone, Debug)]
@@ -135,21 +152,8 @@ pub struct ElfFile {
     bytes: Bytes,
     path: Option<PathBuf>,
     headers: Headers,
-}
-
-struct Headers {
-    arch: Arch,
-    endian: Endianness,
-    is_64: bool,
-    relocatable: bool,
-    entry: ElfAddress,
-    build_id: Option<BuildId>,
-    segments: Vec<Segment>,
-    sections: Vec<Section>,
-    names_section: usize,
-    eh_frame_hdr: Option<Range<ElfAddress>>,
-    /// False in a separate debug file.
-    has_code: bool,
+    /// Where to note the sections that cannot be read.
+    log: Option<FlawLog>,
 }
 
 impl ElfFile {
@@ -168,9 +172,19 @@ impl ElfFile {
         Self::parse(size_limit(bytes.len()), Bytes::Owned(bytes), None)
     }
 
-    /// Reads one that is compressed as a whole, as MiniDebugInfo and kernel modules are.
-    pub(crate) fn from_packed(packed: &[u8]) -> Option<Self> {
-        Self::parse(size_limit(packed.len()), Bytes::Owned(unpack(packed)?), None).ok()
+    /// As [`Self::open`], for a file that may be compressed as a whole, as kernel modules are.
+    pub(crate) fn open_unpacking(path: &Path) -> Result<Self, ElfError> {
+        let file = open_regular(path)?;
+        match Self::from_file(&file, path) {
+            Err(ElfError::NotElf) => Self::from_packed(&Bytes::map(&file)?),
+            plain => plain,
+        }
+    }
+
+    /// Reads one that is compressed as a whole.
+    pub(crate) fn from_packed(packed: &[u8]) -> Result<Self, ElfError> {
+        let bytes = unpack(packed).ok_or(ElfError::NotElf)??;
+        Self::parse(size_limit(packed.len()), Bytes::Owned(bytes), None)
     }
 
     /// Its sections may inflate to `limit` bytes together: any number of them can share the same few.
@@ -185,11 +199,28 @@ impl ElfFile {
         if inflated > limit {
             return Err(ElfError::Bomb(inflated));
         }
-        let mut file = Self { bytes, path, headers };
+        let mut file = Self { bytes, path, headers, log: None };
         if file.headers.relocatable {
             file.lay_out();
         }
         Ok(file)
+    }
+
+    /// Has the flaws that are found in it from now on noted.
+    pub(crate) fn noting_in(self, log: FlawLog) -> Self {
+        Self { log: Some(log), ..self }
+    }
+
+    /// See [`FlawLog::note`].
+    pub(crate) fn note(&self, section: Option<&str>, cause: impl fmt::Display, remedy: &'static str) {
+        if let Some(log) = &self.log {
+            log.note(section, cause, remedy);
+        }
+    }
+
+    /// Whether its section headers are cut off or damaged, so that it seems to have no sections.
+    pub(crate) fn has_lost_sections(&self) -> bool {
+        self.headers.has_lost_sections
     }
 
     /// Where it was opened; `None` for an image in memory.
@@ -296,7 +327,7 @@ impl ElfFile {
     /// The name of one of this file's sections.
     pub fn section_name(&self, section: &Section) -> &[u8] {
         let names = self.sections().get(self.headers.names_section).and_then(|names| self.stored(names));
-        until_nul(names.and_then(|names| names.get(section.name as usize..)).unwrap_or_default())
+        string_at(names.unwrap_or_default(), section.name)
     }
 
     /// The first section of a name that has content in this file. `.debug_x` also finds the older `.zdebug_x`.
@@ -306,6 +337,12 @@ impl ElfFile {
             let found = self.section_name(section);
             found == name.as_bytes() || old_name.is_some() && found.strip_prefix(b".zdebug_") == old_name
         })
+    }
+
+    /// The sections of PLT stubs.
+    pub(crate) fn stub_sections(&self) -> impl Iterator<Item = &Section> {
+        let is_of_stubs = |name: &[u8]| matches!(name, b".plt" | b".plt.sec" | b".plt.got" | b".plt.bnd" | b".iplt");
+        self.sections().iter().filter(move |section| is_of_stubs(self.section_name(section)))
     }
 
     /// Where a section is loaded. This is known even where a debug file leaves out its content.
@@ -321,20 +358,32 @@ impl ElfFile {
 
     /// The content of one of this file's sections. The first call inflates it, while other callers wait.
     pub fn section_data<'a>(&'a self, section: &'a Section) -> Option<&'a [u8]> {
-        let stored = self.stored(section)?;
-        if section.packed.is_none() && section.relocations.is_none() {
-            return Some(stored);
+        match self.stored(section) {
+            Some(stored) if section.packed.is_none() && section.relocations.is_none() => Some(stored),
+            None if section.kind == elf::SHT_NOBITS => None,
+            _ => section.prepared.get_or_init(|| self.prepare_or_note(section)).as_deref(),
         }
-        section.prepared.get_or_init(|| self.prepare(section, stored)).as_deref()
     }
 
-    fn prepare(&self, section: &Section, stored: &[u8]) -> Option<Bytes> {
-        let inflated = match &section.packed {
-            Some(packed) => Some(inflate(packed.codec?, stored.get(packed.header_size..)?, packed.size)?),
-            None => None,
+    fn prepare_or_note(&self, section: &Section) -> Option<Bytes> {
+        let name = || String::from_utf8_lossy(self.section_name(section));
+        self.prepare(section).map_err(|(cause, remedy)| self.note(Some(&name()), cause, remedy)).ok()?
+    }
+
+    /// Fails with a cause and its remedy.
+    fn prepare(&self, section: &Section) -> Result<Option<Bytes>, (&'static str, &'static str)> {
+        let stored = self.stored(section).ok_or(("the file ends before it does", GET_IT_AGAIN))?;
+        let inflate = |&Packed { codec, header_size, size }: &Packed| {
+            let codec = codec.ok_or(("it is compressed by another method than zlib or zstd", INFLATE_IT))?;
+            let inflated = stored.get(header_size..).and_then(|packed| inflate(codec, packed, size));
+            inflated.ok_or(("its compressed data is damaged", GET_IT_AGAIN))
         };
-        let Some(relocations) = section.relocations else { return inflated };
-        self.relocate(inflated.as_deref().unwrap_or(stored), &self.sections()[relocations]).map(Bytes::Owned)
+        let inflated = section.packed.as_ref().map(inflate).transpose()?;
+        let Some(relocations) = section.relocations else { return Ok(inflated) };
+        let relocated = self.relocate(inflated.as_deref().unwrap_or(stored), &self.sections()[relocations]);
+        let unknown =
+            ("its relocations are damaged, or not those of x86-64 or arm64", "look its lines up with addr2line");
+        relocated.map(|bytes| Some(Bytes::Owned(bytes))).ok_or(unknown)
     }
 
     /// Whether it holds DWARF.
@@ -355,120 +404,5 @@ impl ElfFile {
 impl fmt::Debug for ElfFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ElfFile").field("path", &self.path).field("build_id", &self.build_id()).finish_non_exhaustive()
-    }
-}
-
-impl Headers {
-    fn parse<Elf: FileHeader<Endian = Endianness>>(data: &[u8]) -> object::Result<Self> {
-        let header = Elf::parse(data)?;
-        let endian = header.endian()?;
-        let programs = header.program_headers(endian, data)?;
-        // A program runs without section headers, and tools that shrink files leave them dangling.
-        let table = header.sections(endian, data).unwrap_or_default();
-        let sections: Vec<Section> = table
-            .iter()
-            .map(|section| {
-                let is_zdebug = table.section_name(endian, section).is_ok_and(|name| name.starts_with(b".zdebug_"));
-                read_section::<Elf>(section, is_zdebug, endian, data)
-            })
-            .collect();
-        let has_code = !sections.iter().any(|section| section.is_code() && section.kind == elf::SHT_NOBITS)
-            || sections.iter().any(|section| section.is_code() && section.kind != elf::SHT_NOBITS);
-        let of_type = |kind| programs.iter().filter(move |program| program.p_type(endian) == kind);
-        let mut segments: Vec<Segment> = of_type(elf::PT_LOAD).map(|program| read_segment(program, endian)).collect();
-        if !has_code {
-            restore_offsets(&mut segments);
-        }
-        let section_notes = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
-        let segment_notes = programs.iter().filter_map(|program| program.notes(endian, data).ok()?);
-        Ok(Self {
-            arch: Arch::from_machine(header.e_machine(endian).0),
-            endian,
-            is_64: header.is_type_64(),
-            relocatable: header.e_type(endian) == elf::ET_REL,
-            entry: ElfAddress(header.e_entry(endian).into()),
-            build_id: section_notes.chain(segment_notes).find_map(|notes| build_id_in(notes, endian)),
-            names_section: header.shstrndx(endian, data).unwrap_or(0) as usize,
-            eh_frame_hdr: of_type(elf::PT_GNU_EH_FRAME)
-                .map(|program| read_segment(program, endian))
-                .map(|found| found.address..ElfAddress(found.address.0.saturating_add(found.size)))
-                .next(),
-            segments,
-            sections,
-            has_code,
-        })
-    }
-}
-
-/// The build id among some notes.
-pub(crate) fn build_id_in<Elf: FileHeader>(notes: NoteIterator<'_, Elf>, endian: Elf::Endian) -> Option<BuildId> {
-    let mut notes = notes.map_while(Result::ok);
-    let note = notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID)?;
-    BuildId::new(note.desc())
-}
-
-fn read_segment<Header: ProgramHeader>(header: &Header, endian: Header::Endian) -> Segment {
-    Segment {
-        address: ElfAddress(header.p_vaddr(endian).into()),
-        size: header.p_memsz(endian).into(),
-        offset: FileOffset(header.p_offset(endian).into()),
-        file_size: header.p_filesz(endian).into(),
-        executable: header.p_flags(endian).contains(elf::PF_X),
-        align: header.p_align(endian).into(),
-    }
-}
-
-fn read_section<Elf: FileHeader>(
-    header: &Elf::SectionHeader,
-    is_zdebug: bool,
-    endian: Elf::Endian,
-    data: &[u8],
-) -> Section {
-    let packed = |codec, header_size, size| Some(Packed { codec, header_size, size });
-    let packed = match header.compression(endian, data) {
-        Ok(Some((compression, ..))) => {
-            let codec = match compression.ch_type(endian) {
-                elf::ELFCOMPRESS_ZLIB => Some(Codec::Zlib),
-                elf::ELFCOMPRESS_ZSTD => Some(Codec::Zstd),
-                _ => None,
-            };
-            packed(codec, size_of::<Elf::CompressionHeader>(), compression.ch_size(endian).into())
-        }
-        Ok(None) if is_zdebug => {
-            let size = header.data(endian, data).ok().and_then(|stored| stored.strip_prefix(b"ZLIB")?.first_chunk());
-            size.and_then(|&size| packed(Some(Codec::Zlib), 12, u64::from_be_bytes(size)))
-        }
-        Ok(None) => None,
-        Err(_) => packed(None, 0, 0),
-    };
-    Section {
-        address: ElfAddress(header.sh_addr(endian).into()),
-        size: header.sh_size(endian).into(),
-        kind: header.sh_type(endian),
-        flags: header.sh_flags(endian),
-        offset: header.sh_offset(endian).into(),
-        name: header.sh_name(endian),
-        link: header.sh_link(endian) as usize,
-        info: header.sh_info(endian) as usize,
-        align: header.sh_addralign(endian).into(),
-        packed,
-        relocations: None,
-        prepared: OnceLock::new(),
-    }
-}
-
-/// objcopy empties the segments of a debug file and moves them. Linkers put each at the first offset after the
-/// last that is congruent to its address, so the program's own layout follows from the addresses and sizes.
-fn restore_offsets(segments: &mut [Segment]) {
-    // elfutils leaves the headers as they were.
-    if segments.iter().all(|segment| !segment.executable || segment.file_size == segment.size) {
-        return;
-    }
-    let mut end = 0u64;
-    for segment in segments {
-        let padding = segment.address.0.wrapping_sub(end) % segment.align.max(1);
-        segment.offset = FileOffset(end.saturating_add(padding));
-        segment.file_size = segment.size;
-        end = segment.offset.0.saturating_add(segment.size);
     }
 }

@@ -28,7 +28,8 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 pub fn read_at_most(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
     if size > limit {
-        return Err(io::Error::other(format!("it is larger than {} MB, which is the limit", limit >> 20)));
+        let cause = format!("it is larger than {} MB, which is the limit", limit >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
     }
     bytes.try_reserve_exact(size as usize)?;
     file.take(size).read_to_end(&mut bytes)?;
@@ -68,6 +69,11 @@ pub(crate) fn slice(bytes: &[u8], offset: u64, len: u64) -> Option<&[u8]> {
 /// What comes before the first NUL; all of it if there is none.
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+/// The string at an offset in a table of strings; empty if that lies outside.
+pub(crate) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
+    until_nul(strings.get(offset as usize..).unwrap_or_default())
 }
 
 /// A path that a file stores as bytes.

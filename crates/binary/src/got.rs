@@ -9,7 +9,7 @@ use gimli::Endianity;
 use hashbrown::HashMap;
 use object::elf;
 
-use crate::file::until_nul;
+use crate::file::string_at;
 use crate::{Arch, ElfAddress, ElfFile};
 
 /// On arm64, thread-local variables come after a control block of this size.
@@ -43,12 +43,12 @@ impl ElfFile {
     /// The symbols of its thread-local variables, each with its offset in the file's block of them.
     pub fn thread_variables(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let table = self.section_of_kind(elf::SHT_SYMTAB).or_else(|| self.section_of_kind(elf::SHT_DYNSYM));
-        let names = table.and_then(|table| self.section_data(self.linked(table)?)).unwrap_or_default();
+        let names = table.map(|table| self.names_of(table)).unwrap_or_default();
         let symbols = table.map(|table| self.symbols(table)).into_iter();
         let all = symbols.flat_map(|symbols| (0..symbols.len()).filter_map(move |index| symbols.get(index)));
         let own =
             all.filter(|symbol| symbol.kind == elf::STT_TLS && symbol.size > 0 && self.section_of(symbol).is_some());
-        own.filter_map(move |symbol| Some((symbol.value, until_nul(names.get(symbol.name as usize..)?))))
+        own.map(move |symbol| (symbol.value, string_at(names, symbol.name)))
     }
 }
 
@@ -58,9 +58,8 @@ impl<'a> Got<'a> {
         let ranges = [".got", ".got.plt"].iter().filter_map(|name| Some(file.find_section(name)?.range())).collect();
         let mut got = Self { file, ranges, relocated: HashMap::new() };
         let table = file.section_of_kind(elf::SHT_DYNSYM);
-        let names = table.and_then(|table| file.section_data(file.linked(table)?)).unwrap_or_default();
-        let loaded = file.sections().iter().filter(|section| section.flags.contains(elf::SHF_ALLOC));
-        for relocation in loaded.flat_map(|section| file.relocations(section)) {
+        let names = table.map(|table| file.names_of(table)).unwrap_or_default();
+        for relocation in file.dynamic_relocations() {
             let place = ElfAddress(relocation.place);
             if !got.holds(place) {
                 continue;
@@ -70,7 +69,7 @@ impl<'a> Got<'a> {
             let value = start.wrapping_add_signed(relocation.addend.unwrap_or(0));
             let slot = match (file.arch(), relocation.kind, &symbol) {
                 (_, _, Some(symbol)) if file.section_of(symbol).is_none() => {
-                    Slot::Import(until_nul(names.get(symbol.name as usize..).unwrap_or_default()))
+                    Slot::Import(string_at(names, symbol.name))
                 }
                 (Arch::X86_64, elf::R_X86_64_RELATIVE | elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT, _)
                 | (Arch::Arm64, elf::R_AARCH64_RELATIVE | elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT, _) => {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::dwarf::DebugInfo;
-use crate::kernel::{LiveCode, Part};
-use crate::symbols::{Contents, Imports, Table, is_stub_section, read_stubs, read_symbols};
+use crate::kernel::{RunningCode, Tables};
+use crate::symbols::{Contents, Imports, Table, read_stubs, read_symbols};
 use crate::unwind::{Rule, UnwindTables};
 use crate::{Arch, Binding, BuildId, ElfAddress, ElfFile, FileOffset, Locator, Missing, Reason, Symbol, is_named};
 
@@ -22,7 +22,7 @@ pub struct Image {
     file: Option<Arc<ElfFile>>,
     /// For the kernel and modules: what a sampled address has more than an ELF address.
     shift: Option<u64>,
-    live_code: Option<LiveCode>,
+    running_code: Option<RunningCode>,
     lazy: Arc<Lazy>,
 }
 
@@ -46,19 +46,27 @@ impl Image {
     pub(crate) fn of_file(locator: &Locator, path: PathBuf, file: ElfFile) -> Self {
         let lazy = file.build_id().map(|id| locator.parts_of(&path, id)).unwrap_or_default();
         let (locator, build_id, file) = (locator.clone(), file.build_id().cloned(), Some(Arc::new(file)));
-        Self { locator, path, build_id, file, shift: None, live_code: None, lazy }
+        Self { locator, path, build_id, file, shift: None, running_code: None, lazy }
     }
 
     pub(crate) fn of_kallsyms(
         locator: &Locator,
         path: PathBuf,
         build_id: Option<&BuildId>,
-        part: &Part,
-        live_code: Option<LiveCode>,
+        tables: &Tables,
+        running_code: Option<RunningCode>,
     ) -> Self {
-        let Part { functions, variables } = part.clone();
+        let Tables { functions, variables } = tables.clone();
         let lazy = Arc::new(Lazy { functions: functions.into(), variables: variables.into(), ..Lazy::default() });
-        Self { locator: locator.clone(), path, build_id: build_id.cloned(), file: None, shift: None, live_code, lazy }
+        Self {
+            locator: locator.clone(),
+            path,
+            build_id: build_id.cloned(),
+            file: None,
+            shift: None,
+            running_code,
+            lazy,
+        }
     }
 
     /// Makes it kernel code, in which the address `stated` was sampled as `recorded`.
@@ -73,8 +81,8 @@ impl Image {
 
     /// Its instruction set; `None` if there is only a list of names.
     pub fn arch(&self) -> Option<Arch> {
-        let live = || self.live_code.as_ref().and_then(|_| LiveCode::arch(&self.locator));
-        self.file.as_ref().map(|file| file.arch()).or_else(live)
+        let running = || self.running_code.as_ref().and_then(|_| RunningCode::arch(&self.locator));
+        self.file.as_ref().map(|file| file.arch()).or_else(running)
     }
 
     /// The ELF address of an offset; for the kernel and modules, of a sampled address.
@@ -173,8 +181,8 @@ impl Image {
 
     /// Exactly `len` bytes of code or constants, from the program's file or the running kernel.
     pub fn code(&self, address: ElfAddress, len: u64) -> Option<Cow<'_, [u8]>> {
-        match &self.live_code {
-            Some(live) => live.read(&self.locator, address, len).map(Cow::Owned),
+        match &self.running_code {
+            Some(running) => running.read(&self.locator, address, len).map(Cow::Owned),
             None => self.program()?.bytes_at(address, len).map(Cow::Borrowed),
         }
     }
@@ -252,11 +260,7 @@ impl Image {
     }
 
     fn is_in_stubs(&self, address: ElfAddress) -> bool {
-        let find = || {
-            let Some(file) = &self.file else { return Vec::new() };
-            let sections = file.sections().iter().filter(|section| is_stub_section(file.section_name(section)));
-            sections.map(|section| section.range()).collect()
-        };
+        let find = || self.file.iter().flat_map(|file| file.stub_sections()).map(|section| section.range()).collect();
         self.lazy.stub_ranges.get_or_init(find).iter().any(|range| range.contains(&address))
     }
 

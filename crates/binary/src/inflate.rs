@@ -1,6 +1,6 @@
 //! Compressed sections and files, within limits that stop a bomb.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use memmap2::MmapMut;
 
@@ -75,21 +75,38 @@ fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) 
     fill(buffer)
 }
 
-/// Unpacks a whole xz, zstd or gzip file.
-pub(crate) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+/// Unpacks a whole xz, zstd or gzip file. `None` if it is none of those.
+pub(crate) fn unpack(packed: &[u8]) -> Option<io::Result<Vec<u8>>> {
     const XZ_MEMORY_KB: u32 = 256 << 10;
     let limit = size_limit(packed.len());
-    let reader: Box<dyn Read> = match packed {
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, XZ_MEMORY_KB)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
-        &[0x1f, 0x8b, .., a, b, c, d] => {
-            let size = Some(u32::from_le_bytes([a, b, c, d])).filter(|&size| u64::from(size) <= limit)?;
-            let mut bytes = vec![0; size as usize];
-            return libdeflater::Decompressor::new().gzip_decompress(packed, &mut bytes).ok().map(|_| bytes);
+    Some(match packed {
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            read_within(lzma_rust2::XzReader::new_mem_limit(packed, true, XZ_MEMORY_KB), limit)
         }
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => zstd::Decoder::with_buffer(packed).and_then(|zstd| read_within(zstd, limit)),
+        &[0x1f, 0x8b, .., a, b, c, d] => gunzip(packed, u32::from_le_bytes([a, b, c, d]), limit),
         _ => return None,
-    };
+    })
+}
+
+fn read_within(unpacker: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let size = reader.take(limit + 1).read_to_end(&mut bytes).ok()?;
-    (size as u64 <= limit).then_some(bytes)
+    let size = unpacker.take(limit + 1).read_to_end(&mut bytes).map_err(damaged)?;
+    check_size(size as u64, limit).map(|()| bytes)
+}
+
+fn gunzip(packed: &[u8], stated_size: u32, limit: u64) -> io::Result<Vec<u8>> {
+    check_size(stated_size.into(), limit)?;
+    let mut bytes = vec![0; stated_size as usize];
+    libdeflater::Decompressor::new().gzip_decompress(packed, &mut bytes).map_err(damaged)?;
+    Ok(bytes)
+}
+
+fn check_size(size: u64, limit: u64) -> io::Result<()> {
+    let cause = || format!("it unpacks to over {} MB, which is the limit for its size", limit >> 20);
+    if size <= limit { Ok(()) } else { Err(io::Error::new(io::ErrorKind::FileTooLarge, cause())) }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("it cannot be unpacked ({cause})"))
 }

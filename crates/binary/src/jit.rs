@@ -10,6 +10,7 @@ mod map;
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -101,19 +102,23 @@ impl Locator {
         if !self.settings.force && !is_trusted(&file)? {
             return Err(Reason::OtherOwner);
         }
-        Ok(read_at_most(&file, LARGEST_FILE)?)
+        read_at_most(&file, LARGEST_FILE).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => {
+                Reason::OverLimit { cause: error.to_string(), remedy: "restart the runtime, and record sooner" }
+            }
+            _ => error.into(),
+        })
     }
 }
 
 #[cfg(unix)]
-fn is_trusted(file: &File) -> std::io::Result<bool> {
+fn is_trusted(file: &File) -> io::Result<bool> {
     let owner = std::os::unix::fs::MetadataExt::uid(&file.metadata()?);
-    // SAFETY: `geteuid` takes nothing and cannot fail.
-    Ok(owner == 0 || owner == unsafe { libc::geteuid() })
+    Ok(owner == 0 || owner == rustix::process::geteuid().as_raw())
 }
 
 #[cfg(not(unix))]
-fn is_trusted(_: &File) -> std::io::Result<bool> {
+fn is_trusted(_: &File) -> io::Result<bool> {
     Ok(true)
 }
 

@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::elf::MODULE_BASE;
-use crate::file::{Bytes, open_regular, under};
-use crate::locate::first_of_build;
+use crate::file::under;
 use crate::{BuildId, CacheFile, ElfFile, Image, Locator, Missing, Reason};
 use kallsyms::Kallsyms;
-pub(crate) use kallsyms::Part;
-pub(crate) use running::LiveCode;
+pub(crate) use kallsyms::Tables;
+pub(crate) use running::RunningCode;
 
 /// The kernel's name in recordings.
 pub(crate) const KERNEL: &str = "[kernel.kallsyms]";
@@ -85,6 +84,7 @@ impl Locator {
     pub fn kernel(&self, wanted: &WantedKernel<'_>) -> Result<Image, Missing> {
         if let Some(path) = &self.settings.vmlinux {
             let file = ElfFile::open(path).map_err(|error| Reason::Unreadable(error.to_string()).at(path))?;
+            let file = file.noting_in(self.passed_over.log_of(path));
             let is_right = wanted.build_id.is_none_or(|id| file.is_build(id));
             let image = is_right.then(|| self.vmlinux_image(file, wanted)).flatten();
             return image.ok_or_else(|| Reason::WrongKernelFile.at(path));
@@ -137,11 +137,11 @@ impl Locator {
 
     fn listed_module(&self, kernel: &WantedKernel<'_>, module: &WantedModule<'_>, name: &str) -> Option<Image> {
         let image = |list: &Kallsyms, is_proven: bool, is_live: bool| {
-            let part = list.part(Some(name))?;
-            let first_function = part.functions.lowest_address()?;
+            let tables = list.tables(Some(name))?;
+            let first_function = tables.functions.lowest_address()?;
             let start = first_function / PAGE * PAGE;
-            let live = is_live.then(|| LiveCode { module: Some(name.into()), first_function });
-            let image = Image::of_kallsyms(self, module.path.into(), module.build_id, part, live);
+            let live = is_live.then(|| RunningCode { module: Some(name.into()), first_function });
+            let image = Image::of_kallsyms(self, module.path.into(), module.build_id, tables, live);
             // A list from another boot may describe another build of the module.
             (is_proven || start == module.start).then(|| image.shifted(start, module.start))
         };
@@ -164,13 +164,9 @@ impl Locator {
     }
 
     fn module_file(&self, module: &WantedModule<'_>) -> Option<ElfFile> {
-        let path = self.on_recording_machine(module.path);
-        let file = ElfFile::open(&path).ok().or_else(|| open_packed(&path));
+        let file = self.passed_over.open(&self.on_recording_machine(module.path));
         let Some(id) = module.build_id else { return file.filter(|_| self.settings.symfs.is_some()) };
-        let cached = || self.cached(id, CacheFile::Elf).find_map(|path| open_packed(&path));
-        file.filter(|file| file.is_build(id))
-            .or_else(|| self.debug_file_by_id(id))
-            .or_else(|| cached().filter(|file| file.is_build(id)))
+        file.filter(|file| file.is_build(id)).or_else(|| self.debug_file_by_id(id))
     }
 
     fn is_running(&self, id: &BuildId) -> bool {
@@ -205,7 +201,7 @@ impl Locator {
             [&boot, &format!("{boot}.debug"), &format!("{modules}/vmlinux")].map(|path| under(&folder, path.as_ref()))
         });
         let paths = debug.chain(installed).chain([PathBuf::from("vmlinux")]);
-        self.debug_file_by_id(id).or_else(|| first_of_build(paths, id))
+        self.debug_file_by_id(id).or_else(|| self.first_of_build(paths, id))
     }
 
     /// `None` if the file lacks the reference symbol.
@@ -216,7 +212,7 @@ impl Locator {
     fn kallsyms_image(&self, list: &Kallsyms, wanted: &WantedKernel<'_>) -> Option<Image> {
         let is_live = wanted.build_id.map_or_else(|| self.same_boot(wanted).is_ok(), |id| self.is_running(id));
         let first_function = list.core.functions.lowest_address()?;
-        let live = is_live.then_some(LiveCode { module: None, first_function });
+        let live = is_live.then_some(RunningCode { module: None, first_function });
         placed(Image::of_kallsyms(self, KERNEL.into(), wanted.build_id, &list.core, live), wanted)
     }
 }
@@ -230,9 +226,4 @@ fn placed(image: Image, wanted: &WantedKernel<'_>) -> Option<Image> {
 
 fn is_at_recorded_address(list: &Kallsyms, wanted: &WantedKernel<'_>) -> bool {
     wanted.reference.is_some_and(|(name, address)| list.core.functions.address_of(name) == Some(address))
-}
-
-/// Distributions compress their modules.
-fn open_packed(path: &Path) -> Option<ElfFile> {
-    ElfFile::from_packed(&Bytes::map(&open_regular(path).ok()?).ok()?)
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`Locator`] turns what a recording says of a file, the kernel or a module into an [`Image`], or into the
 //! reason why it is [`Missing`]. An image reads each of its parts when that is first asked for, from any thread.
-//! [`JitCode`] does the same for code that no file holds.
+//! [`JitCode`] does the same for code that no file holds. Debug files and sections that are found but cannot be used
+//! stop nothing: [`Locator::warnings`] tells of them afterwards.
 
 mod address;
 pub mod archive;
@@ -24,6 +25,7 @@ mod kernel;
 mod live_code;
 mod locate;
 mod missing;
+mod passed_over;
 mod symbols;
 pub mod unwind;
 mod vdso;

@@ -15,6 +15,7 @@ use std::time::SystemTime;
 use crate::file::{open_regular, path_of, under};
 use crate::image::Lazy;
 use crate::kernel::KernelSources;
+use crate::passed_over::PassedOver;
 use crate::vdso::{VDSO, own_vdso};
 use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Image, Missing, Reason};
 pub use inode::Inode;
@@ -101,6 +102,7 @@ impl<'a> Wanted<'a> {
 pub struct Locator {
     pub(crate) settings: Arc<Settings>,
     pub(crate) kernel: Arc<KernelSources>,
+    pub(crate) passed_over: PassedOver,
     opened: Arc<Mutex<Opened>>,
 }
 
@@ -109,7 +111,8 @@ type Opened = BTreeMap<(PathBuf, BuildId), Weak<Lazy>>;
 impl Locator {
     /// Touches no file yet.
     pub fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), kernel: Arc::default(), opened: Arc::default() }
+        let (kernel, passed_over, opened) = Default::default();
+        Self { settings: Arc::new(settings), kernel, passed_over, opened }
     }
 
     /// What has been read of one build at one path, if another image of it is still open.
@@ -124,6 +127,13 @@ impl Locator {
     /// What it was made with.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// What was found but could not be used so far, and which servers failed: a sentence each, with the remedy. They
+    /// hold paths from the recording, so escape them before they reach a terminal.
+    pub fn warnings(&self) -> Vec<String> {
+        let downloads = self.settings.debuginfod.iter().flat_map(Debuginfod::failures);
+        self.passed_over.warnings().into_iter().chain(downloads).collect()
     }
 
     /// Finds a program, a library or the vdso; failing that, its debug file. It reads headers only.
@@ -149,7 +159,7 @@ impl Locator {
             let cached = wanted.build_id.and_then(|id| {
                 let beside_symfs =
                     self.settings.symfs.as_ref().zip(path.file_name()).map(|(root, name)| root.join(name));
-                first_of_build(self.cached(id, CacheFile::Elf).chain(beside_symfs), id)
+                self.first_of_build(self.cached(id, CacheFile::Elf).chain(beside_symfs), id)
             });
             let held =
                 || self.held_by_process(wanted).iter().find_map(|path| self.open_checked(path, wanted, true).ok());
@@ -160,7 +170,7 @@ impl Locator {
     /// Opens a file unless it is known to be another; with `needs_proof`, only if it is known to be the same.
     fn open_checked(&self, path: &Path, wanted: &Wanted<'_>, needs_proof: bool) -> Result<ElfFile, Reason> {
         let file = open_regular(path)?;
-        let elf = ElfFile::from_file(&file, path)?;
+        let elf = ElfFile::from_file(&file, path)?.noting_in(self.passed_over.log_of(path));
         if let Some(id) = wanted.build_id {
             return if elf.is_build(id) { Ok(elf) } else { Err(Reason::OtherBuild) };
         }
@@ -189,7 +199,7 @@ impl Locator {
     fn vdso(&self, wanted: &Wanted<'_>) -> Option<ElfFile> {
         let own = own_vdso().and_then(|bytes| ElfFile::from_bytes(bytes).ok());
         let Some(id) = wanted.build_id else { return own.filter(|_| wanted.recorded_here) };
-        own.filter(|own| own.is_build(id)).or_else(|| first_of_build(self.cached(id, CacheFile::Vdso), id))
+        own.filter(|own| own.is_build(id)).or_else(|| self.first_of_build(self.cached(id, CacheFile::Vdso), id))
     }
 
     /// Where a path of the recording machine is found here.
@@ -208,16 +218,21 @@ impl Locator {
             .filter_map(move |cache| cache.find(id, file))
     }
 
+    /// Those of some files that are there and can be read. Each is opened only when its turn comes.
+    fn candidates(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ElfFile> {
+        paths.into_iter().filter_map(|path| self.passed_over.open(&path))
+    }
+
+    /// The first of some files that has a build id.
+    pub(crate) fn first_of_build(&self, paths: impl IntoIterator<Item = PathBuf>, id: &BuildId) -> Option<ElfFile> {
+        self.candidates(paths).find(|file| file.is_build(id))
+    }
+
     pub(crate) fn fetch_program(&self, id: &BuildId, subject: &Path) -> Option<ElfFile> {
-        first_of_build(self.settings.debuginfod.as_ref()?.program(id, subject), id)
+        self.first_of_build(self.settings.debuginfod.as_ref()?.program(id, subject), id)
     }
 
     pub(crate) fn fetch_debug_file(&self, id: &BuildId, subject: &Path) -> Option<ElfFile> {
-        first_of_build(self.settings.debuginfod.as_ref()?.debug_file(id, subject), id)
+        self.first_of_build(self.settings.debuginfod.as_ref()?.debug_file(id, subject), id)
     }
-}
-
-/// The first of some files that has a build id.
-pub(crate) fn first_of_build(paths: impl IntoIterator<Item = PathBuf>, id: &BuildId) -> Option<ElfFile> {
-    paths.into_iter().filter_map(|path| ElfFile::open(&path).ok()).find(|file| file.is_build(id))
 }

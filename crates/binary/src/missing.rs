@@ -26,6 +26,8 @@ pub enum Reason {
     Unreadable(String),
     #[error("{0}, so it has no symbols")]
     Malformed(String),
+    #[error("{cause}; {remedy}")]
+    OverLimit { cause: String, remedy: &'static str },
     #[error(
         "changed since the recording (its build id differs); record again, or add the old build with `perfx buildid-cache -a`"
     )]
@@ -77,6 +79,7 @@ impl From<ElfError> for Reason {
     fn from(error: ElfError) -> Self {
         match error {
             ElfError::Io(error) => error.into(),
+            ElfError::Bomb(_) => Self::OverLimit { cause: error.to_string(), remedy: error.remedy() },
             other => Self::Malformed(other.to_string()),
         }
     }

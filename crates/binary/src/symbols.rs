@@ -4,15 +4,17 @@
 //! one address is made when that address is looked up.
 
 mod elf;
+mod imports;
 mod plt;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::file::until_nul;
+use crate::file::string_at;
 use crate::{ElfAddress, ElfFile};
 pub(crate) use elf::{Contents, read_symbols};
-pub(crate) use plt::{Imports, is_stub_section, read_stubs};
+pub(crate) use imports::Imports;
+pub(crate) use plt::read_stubs;
 
 /// A function or variable. Within an image, its start identifies it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -218,14 +220,10 @@ impl Table {
             Strings::Elf(file, index) => file.sections().get(*index).and_then(|section| file.section_data(section)),
             Strings::Owned(bytes) => Some(&bytes[..]),
         };
-        let name = name_in(strings.unwrap_or_default(), entry.name);
+        let name = string_at(strings.unwrap_or_default(), entry.name);
         match memchr::memchr(b'@', name) {
             Some(at) if at > 0 && name[at..].starts_with(b"@@") => &name[..at],
             _ => name,
         }
     }
-}
-
-fn name_in(strings: &[u8], offset: u32) -> &[u8] {
-    until_nul(strings.get(offset as usize..).unwrap_or_default())
 }

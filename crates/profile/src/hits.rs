@@ -125,6 +125,7 @@ impl Hits {
                 Err(cause) => lacking.push(format!("left out {cause}")),
             }
         }
+        lacking.extend(self.locator().warnings());
         if !has_all_ids {
             lacking.push(
                 "the recording lacks the build ids by which some of these files are found; add them with `inject -b`"

@@ -25,9 +25,8 @@ impl Snapshot {
     /// Which names and stacks are missing and why, a sentence each.
     pub fn notes(&self) -> Vec<String> {
         let Profile { files, header, .. } = &*self.profile;
-        let failures = files.lookup().locator.settings().debuginfod.iter().flat_map(|client| client.failures());
         let gaps = self.names.detail().symbols.then(|| self.profile.gaps(&self.names).notes(files, header));
-        gaps.into_iter().flatten().chain(failures).collect()
+        gaps.into_iter().flatten().chain(files.lookup().locator.warnings()).collect()
     }
 }
 

@@ -58,15 +58,14 @@ impl Recording {
         summary.warnings().into_iter().for_each(|warning| context.terminal.warn(warning));
     }
 
-    /// Tells the user which debuginfod servers failed.
-    pub fn warn_of_downloads(context: &Context, files: &Files) {
-        let failures = files.lookup().locator.settings().debuginfod.iter().flat_map(|client| client.failures());
-        failures.for_each(|failure| context.terminal.warn(failure));
+    /// Tells the user which debug files were passed over, and which debuginfod servers failed.
+    pub fn warn_of_files(context: &Context, files: &Files) {
+        files.lookup().locator.warnings().into_iter().for_each(|warning| context.terminal.warn(warning));
     }
 
     /// Tells the user which names and stacks were missing, and why.
     pub fn note_gaps(context: &Context, gaps: &Gaps, files: &Files, header: &Header) {
-        Self::warn_of_downloads(context, files);
+        Self::warn_of_files(context, files);
         if files.lookup().detail.symbols {
             gaps.notes(files, header).into_iter().for_each(|note| context.terminal.note(note));
         }

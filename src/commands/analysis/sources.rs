@@ -202,7 +202,7 @@ impl<'a> Sources<'a> {
         let passed_over = events.and_then(|events| self.options.events.passed_over(header, summary, events));
         let notes = passed_over.into_iter().chain(gaps.notes(files, header));
         notes.for_each(|text| terminal.note(format_args!("{subject}{text}")));
-        Recording::warn_of_downloads(self.context, files);
+        Recording::warn_of_files(self.context, files);
     }
 }
 

@@ -77,6 +77,7 @@ impl MemReport {
         })?;
         out.finish()?;
         Recording::warn(context, &streamed.summary);
+        Recording::warn_of_files(context, &streamed.files);
         Ok(ExitCode::SUCCESS)
     }
 }

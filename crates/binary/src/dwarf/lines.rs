@@ -79,8 +79,8 @@ impl<'a> Files<'a> {
 
     fn new(info: &'a DebugInfo, offset: usize, directory: Option<Reader<'a>>) -> Option<Self> {
         let section = gimli::DebugLine::new(info.file.section(".debug_line")?, info.file.endian());
-        let program =
-            section.program(gimli::DebugLineOffset(offset), info.file.address_size(), directory, None).ok()?;
+        let program = section.program(gimli::DebugLineOffset(offset), info.file.address_size(), directory, None);
+        let program = program.map_err(|error| info.file.note_damage(".debug_line", error)).ok()?;
         Some(Self { info, header: program.header().clone(), ids: HashMap::new(), used: Vec::new() })
     }
 

@@ -12,6 +12,7 @@ use super::unit::{Dwarf, Home};
 use super::units::{load, section};
 use super::{DebugInfo, Reader, Unit};
 use crate::file::path_of;
+use crate::passed_over::{PassedOver, best_of};
 use crate::{BuildId, CacheFile, ElfFile, Locator};
 
 /// Where an image's split files may be.
@@ -20,6 +21,7 @@ pub(super) struct SplitFiles {
     neighbours: Vec<PathBuf>,
     build_id: Option<BuildId>,
     locator: Option<Locator>,
+    passed_over: PassedOver,
     packages: OnceLock<Vec<ElfFile>>,
 }
 
@@ -59,7 +61,8 @@ impl SplitFiles {
         let mut neighbours = Vec::from_iter(program.into_iter().chain(debug.path().map(Path::to_owned)));
         neighbours.dedup();
         let locator = recorded.map(|(_, locator)| locator.clone());
-        Self { neighbours, build_id: debug.build_id().cloned(), locator, packages: OnceLock::new() }
+        let passed_over = locator.as_ref().map(|locator| locator.passed_over.clone()).unwrap_or_default();
+        Self { neighbours, build_id: debug.build_id().cloned(), locator, passed_over, packages: OnceLock::new() }
     }
 
     fn cached(&self, id: Option<&BuildId>, kind: CacheFile) -> impl Iterator<Item = PathBuf> {
@@ -77,13 +80,21 @@ impl SplitFiles {
         let Some(id) = skeleton.raw.dwo_id else { return Vec::new() };
         let packaged = self.packages().iter().find_map(|file| in_package(file, id, skeleton, home));
         let mut units = packaged.unwrap_or_else(|| {
-            let is_right = |file: &ElfFile| in_own_file(file, id, &Dwarf::default(), home).is_some();
-            let find = || self.candidates(skeleton).iter().filter_map(|path| ElfFile::open(path).ok()).find(is_right);
-            let file = kept.get_or_init(|| find().map(Box::new)).as_deref();
+            let file = kept.get_or_init(|| self.own_file(skeleton, id, home).map(Box::new)).as_deref();
             file.and_then(|file| in_own_file(file, id, &skeleton.dwarf, home)).unwrap_or_default()
         });
         units.iter_mut().for_each(|unit| unit.raw.copy_relocated_attributes(&skeleton.raw));
         units
+    }
+
+    /// The file of a unit that no package has.
+    fn own_file(&self, skeleton: &Unit<'_>, id: DwoId, home: Home) -> Option<ElfFile> {
+        let files = self.candidates(skeleton).into_iter().filter_map(|path| self.passed_over.open(&path));
+        let found = best_of(files, |file| in_own_file(file, id, &Dwarf::default(), home).is_some(), |_| true);
+        if found.is_none() {
+            self.packages().iter().for_each(ElfFile::note_other_build);
+        }
+        found
     }
 
     /// The type units in a skeleton's own split file, or else in the packages.
@@ -97,7 +108,7 @@ impl SplitFiles {
     fn packages(&self) -> &[ElfFile] {
         let beside = self.neighbours.iter().map(|path| path.with_added_extension("dwp"));
         let paths = beside.chain(self.cached(self.build_id.as_ref(), CacheFile::Package));
-        self.packages.get_or_init(|| paths.filter_map(|path| ElfFile::open(&path).ok()).collect())
+        self.packages.get_or_init(|| paths.filter_map(|path| self.passed_over.open(&path)).collect())
     }
 
     /// Where the compiler wrote the file, then where it would be if it was moved with the program, then in the cache.

@@ -79,6 +79,7 @@ pub struct Units<'a> {
 }
 
 struct FileUnits<'a> {
+    file: &'a ElfFile,
     dwarf: Arc<Dwarf<'a>>,
     home: Home,
     offsets: &'a [usize],
@@ -99,8 +100,9 @@ impl<'a> Units<'a> {
         let mut dwarf = load(&info.file);
         dwarf.sup = info.supplementary.as_deref().map(|file| Arc::new(load(file)));
         let index = &info.units;
-        let supplementary = dwarf.sup.clone().map(|sup| FileUnits::new(sup, Home::Supplementary, &index.supplementary));
-        let main = FileUnits::new(Arc::new(dwarf), Home::Main, &index.main);
+        let supplementary = (info.supplementary.as_deref().zip(dwarf.sup.clone()))
+            .map(|(file, sup)| FileUnits::new(file, sup, Home::Supplementary, &index.supplementary));
+        let main = FileUnits::new(&info.file, Arc::new(dwarf), Home::Main, &index.main);
         let kept = index.kept.get_or_init(|| main.offsets.iter().map(|_| Kept::default()).collect());
         Self { info, main, supplementary, types: OnceLock::new(), kept }
     }
@@ -200,11 +202,11 @@ impl<'a> Units<'a> {
 }
 
 impl<'a> FileUnits<'a> {
-    fn new(dwarf: Arc<Dwarf<'a>>, home: Home, index: &'a FileIndex) -> Self {
-        let offsets =
-            index.offsets.get_or_init(|| dwarf.units().map_while(Result::ok).map(|unit| unit.offset().0).collect());
+    fn new(file: &'a ElfFile, dwarf: Arc<Dwarf<'a>>, home: Home, index: &'a FileIndex) -> Self {
+        let headers = dwarf.units().map_while(|unit| unit.map_err(|error| file.note_damage(".debug_info", error)).ok());
+        let offsets = index.offsets.get_or_init(|| headers.map(|unit| unit.offset().0).collect());
         let opened = offsets.iter().map(|_| OnceLock::new()).collect();
-        Self { dwarf, home, offsets, opened, index }
+        Self { file, dwarf, home, offsets, opened, index }
     }
 
     fn unit(&self, index: usize) -> Option<&Unit<'a>> {
@@ -226,7 +228,8 @@ impl<'a> FileUnits<'a> {
         let offset = header.debug_abbrev_offset().0;
         let known = tables().get(&offset).cloned();
         let abbreviations = known.or_else(|| {
-            let table = self.dwarf.abbreviations(&header).ok()?;
+            let table = self.dwarf.abbreviations(&header);
+            let table = table.map_err(|error| self.file.note_damage(".debug_abbrev", error)).ok()?;
             tables().insert(offset, table.clone());
             Some(table)
         })?;

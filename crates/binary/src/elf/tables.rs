@@ -67,11 +67,16 @@ impl ElfFile {
     }
 
     /// The string table of a symbol table, or the symbol table of some relocations.
-    pub(crate) fn linked(&self, section: &Section) -> Option<&Section> {
+    pub(super) fn linked(&self, section: &Section) -> Option<&Section> {
         self.sections().get(section.link)
     }
 
-    pub(crate) fn symbols(&self, table: &Section) -> RawSymbols<'_> {
+    /// The strings that the names of a symbol table point into.
+    pub(crate) fn names_of(&self, table: &Section) -> &[u8] {
+        self.linked(table).and_then(|names| self.section_data(names)).unwrap_or_default()
+    }
+
+    pub(crate) fn symbols<'a>(&'a self, table: &'a Section) -> RawSymbols<'a> {
         let is_64 = self.headers.is_64;
         RawSymbols {
             narrow: self.entries(table, !is_64),
@@ -94,7 +99,7 @@ impl ElfFile {
     }
 
     /// The entries of a section; none if it does not hold relocations.
-    pub(crate) fn relocations(&self, section: &Section) -> impl Iterator<Item = Relocation> {
+    pub(crate) fn relocations<'a>(&'a self, section: &'a Section) -> impl Iterator<Item = Relocation> {
         let (endian, is_64) = (self.headers.endian, self.headers.is_64);
         let (implicit, explicit) = (section.kind == elf::SHT_REL, section.kind == elf::SHT_RELA);
         let rel32 = self.entries::<elf::Rel32<_>>(section, implicit && !is_64).iter();
@@ -107,6 +112,12 @@ impl ElfFile {
             .chain(rela64.map(move |entry| read_rela(entry, endian)))
     }
 
+    /// The relocations that the dynamic loader applies.
+    pub(crate) fn dynamic_relocations(&self) -> impl Iterator<Item = Relocation> {
+        let loaded = self.sections().iter().filter(|section| section.flags.contains(elf::SHF_ALLOC));
+        loaded.flat_map(|section| self.relocations(section))
+    }
+
     /// For each entry of `.dynsym`, whether its version is an old one, kept for programs linked long ago.
     pub(crate) fn is_old_version(&self) -> impl Fn(usize) -> bool {
         let versions = self.section_of_kind(elf::SHT_GNU_VERSYM);
@@ -114,8 +125,10 @@ impl ElfFile {
         move |index| versions.get(index).is_some_and(|version| version.0.get(self.headers.endian).is_hidden())
     }
 
-    fn entries<T: Pod>(&self, section: &Section, wanted: bool) -> &[T] {
-        let bytes = self.stored(section).filter(|_| wanted).unwrap_or_default();
+    fn entries<'a, T: Pod>(&'a self, section: &'a Section, wanted: bool) -> &'a [T] {
+        // Relocating reads tables, so a table that claimed to need it would wait for itself.
+        let is_read = wanted && section.relocations.is_none();
+        let bytes = is_read.then(|| self.section_data(section)).flatten().unwrap_or_default();
         object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(entries, _)| entries)
     }
 }

@@ -16,14 +16,14 @@ const PIECE: usize = 64 << 10;
 
 /// The symbols of the kernel proper, or of one module.
 #[derive(Clone)]
-pub(crate) struct Part {
+pub(crate) struct Tables {
     pub functions: Arc<Table>,
     pub variables: Arc<Table>,
 }
 
 pub(crate) struct Kallsyms {
-    pub core: Part,
-    pub modules: BTreeMap<Vec<u8>, Part>,
+    pub core: Tables,
+    pub modules: BTreeMap<Vec<u8>, Tables>,
 }
 
 impl Kallsyms {
@@ -32,7 +32,7 @@ impl Kallsyms {
         lists.and_then(Lists::finish).map_err(|reason| reason.at(path))
     }
 
-    pub(crate) fn part(&self, module: Option<&str>) -> Option<&Part> {
+    pub(crate) fn tables(&self, module: Option<&str>) -> Option<&Tables> {
         module.map_or(Some(&self.core), |name| self.modules.get(name.as_bytes()))
     }
 }
@@ -118,8 +118,8 @@ impl Lists {
         }
         let names = Arc::new(self.names);
         let table = |entries| Arc::new(Table::new(entries, vec![Strings::Owned(Arc::clone(&names))]));
-        let part = |list: List| Part { functions: table(list.functions), variables: table(list.variables) };
-        let modules = self.modules.into_iter().map(|(name, list)| (name, part(list))).collect();
-        Ok(Kallsyms { core: part(self.core), modules })
+        let tables = |list: List| Tables { functions: table(list.functions), variables: table(list.variables) };
+        let modules = self.modules.into_iter().map(|(name, list)| (name, tables(list))).collect();
+        Ok(Kallsyms { core: tables(self.core), modules })
     }
 }

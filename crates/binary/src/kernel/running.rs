@@ -57,16 +57,16 @@ impl Locator {
 }
 
 /// The way to the code of an image that is the same build as the running kernel, or as one of its modules.
-pub(crate) struct LiveCode {
+pub(crate) struct RunningCode {
     pub(super) module: Option<String>,
     /// The address of the image's first function. The running one may be elsewhere, after a reboot.
     pub(super) first_function: u64,
 }
 
-impl LiveCode {
+impl RunningCode {
     pub(crate) fn read(&self, locator: &Locator, address: ElfAddress, len: u64) -> Option<Vec<u8>> {
         let (mut file, headers) = locator.kcore()?;
-        let now = locator.running_kallsyms().ok()?.part(self.module.as_deref())?.functions.lowest_address()?;
+        let now = locator.running_kallsyms().ok()?.tables(self.module.as_deref())?.functions.lowest_address()?;
         let offset = headers.file_offset(ElfAddress(address.0.wrapping_sub(self.first_function).wrapping_add(now)))?;
         let mut code = vec![0; Some(len).filter(|&len| len <= MAX_CODE)? as usize];
         file.seek(SeekFrom::Start(offset.0)).and_then(|_| file.read_exact(&mut code)).ok()?;

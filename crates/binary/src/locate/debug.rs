@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use gimli::{EndianSlice, Endianity, Reader};
 
-use super::{Locator, first_of_build};
+use super::Locator;
 use crate::file::{path_of, under, until_nul};
+use crate::passed_over::best_of;
 use crate::{BuildId, CacheFile, ElfFile};
 
 impl Locator {
@@ -22,15 +23,15 @@ impl Locator {
             (Some(id), Some(other)) => id == other,
             _ => link.as_ref().is_some_and(|&(_, crc)| crc == libdeflater::crc32(file.data())),
         };
-        let files = by_id.chain(linked).chain(by_path).filter_map(|path| ElfFile::open(&path).ok());
+        let files = self.candidates(by_id.chain(linked).chain(by_path));
         let adds_to_program = |file: &ElfFile| {
             file.has_debug_info() && !program.has_debug_info() || file.has_symbols() && !program.has_symbols()
         };
-        richest(files.filter(adds_to_program).filter(belongs))
+        best_of(files.filter(adds_to_program), belongs, ElfFile::has_debug_info)
     }
 
     pub(crate) fn debug_file_by_id(&self, id: &BuildId) -> Option<ElfFile> {
-        richest(self.paths_by_id(id).filter_map(|path| first_of_build([path], id)))
+        best_of(self.candidates(self.paths_by_id(id)), |file| file.is_build(id), ElfFile::has_debug_info)
     }
 
     /// The file of entries that dwz has moved out of `debug` and others. `path` is where the program was recorded.
@@ -48,7 +49,7 @@ impl Locator {
         let belongs = |file: &ElfFile| {
             file.is_build(&id) || debug_sup(file).is_some_and(|(name, sum)| name.as_os_str().is_empty() && sum == id)
         };
-        paths.filter_map(|path| ElfFile::open(&path).ok()).find(belongs)
+        best_of(self.candidates(paths), belongs, |_| true)
     }
 
     /// The folders under symfs, and then this machine's own.
@@ -75,12 +76,6 @@ impl Locator {
         paths.retain(|path| seen.insert(path.clone()));
         paths
     }
-}
-
-/// The first file with DWARF, or else the first.
-fn richest(mut files: impl Iterator<Item = ElfFile>) -> Option<ElfFile> {
-    let first = files.next()?;
-    Some(if first.has_debug_info() { first } else { files.find(ElfFile::has_debug_info).unwrap_or(first) })
 }
 
 /// The name and CRC in `.gnu_debuglink`.

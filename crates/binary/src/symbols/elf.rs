@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use object::elf;
 
-use super::{Binding, Entry, Kind, Reach, Strings, Table, name_in};
+use super::{Binding, Entry, Kind, Reach, Strings, Table};
 use crate::elf::RawSymbol;
+use crate::file::string_at;
 use crate::go::{GoFunction, GoTable};
 use crate::{Arch, ElfFile};
 
@@ -21,13 +22,12 @@ pub(crate) enum Contents {
 pub(crate) fn read_symbols(file: &Arc<ElfFile>, contents: Contents) -> Table {
     let mut sources = vec![(Arc::clone(file), if file.has_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM })];
     if !file.has_symbols() {
-        let mini = file.section(".gnu_debugdata").and_then(ElfFile::from_packed);
-        sources.extend(mini.map(|mini| (Arc::new(mini), elf::SHT_SYMTAB)));
+        sources.extend(file.mini_debug_info().map(|mini| (Arc::new(mini), elf::SHT_SYMTAB)));
     }
     let (mut entries, mut strings) = (Vec::new(), Vec::new());
     for (file, kind) in sources {
         let Some(section) = file.section_of_kind(kind) else { continue };
-        let names = file.linked(section).and_then(|names| file.section_data(names)).unwrap_or_default();
+        let names = file.names_of(section);
         let (symbols, is_old_version) = (file.symbols(section), file.is_old_version());
         entries.reserve(symbols.len());
         for index in 0..symbols.len() {
@@ -60,7 +60,7 @@ fn entry(file: &ElfFile, symbol: &RawSymbol, names: &[u8], contents: Contents) -
     let kind = match symbol.kind {
         elf::STT_FUNC | elf::STT_OBJECT => Kind::Plain,
         elf::STT_GNU_IFUNC => Kind::Indirect,
-        elf::STT_NOTYPE if !is_assembler_note(name_in(names, symbol.name)) => Kind::Label,
+        elf::STT_NOTYPE if !is_assembler_note(string_at(names, symbol.name)) => Kind::Label,
         _ => return None,
     };
     let is_thumb = file.arch() == Arch::Arm && matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);

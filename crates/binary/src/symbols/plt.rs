@@ -3,103 +3,13 @@
 //! Linkers order and size their stubs in many ways, so nothing is assumed of the layout: each stub is decoded to
 //! find the GOT slot that it jumps through, and the relocation of that slot names it.
 
-use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::Endianity;
-use object::elf;
-
-use super::{Binding, Entry, Kind, Reach, Strings, Table, name_in, push_name};
+use super::{Binding, Entry, Imports, Kind, Reach, Strings, Table, push_name};
 use crate::{Arch, ElfAddress, ElfFile, Section};
 
 const ENDBR: [[u8; 4]; 2] = [[0xf3, 0x0f, 0x1e, 0xfa], [0xf3, 0x0f, 0x1e, 0xfb]];
 const BTI_C: u32 = 0xd503_245f;
-
-pub(crate) fn is_stub_section(name: &[u8]) -> bool {
-    matches!(name, b".plt" | b".plt.sec" | b".plt.got" | b".plt.bnd" | b".iplt")
-}
-
-/// What the dynamic loader puts in a slot.
-#[derive(Clone, Copy)]
-enum Target {
-    /// The symbol with this offset in the dynamic strings.
-    Named(u32),
-    /// The function that the code at this address picks.
-    PickedBy(ElfAddress),
-}
-
-/// The slots that the dynamic loader fills with the address of a symbol.
-pub(crate) struct Imports {
-    file: Arc<ElfFile>,
-    /// Sorted by address.
-    slots: Vec<(u64, Target)>,
-    got: Range<ElfAddress>,
-    /// The slots of the GOT that get an address in the file itself, with that address. Sorted.
-    own: Vec<(u64, u64)>,
-}
-
-impl Imports {
-    pub(crate) fn read(file: &Arc<ElfFile>) -> Self {
-        let symbols = file.section_of_kind(elf::SHT_DYNSYM).map(|section| file.symbols(section));
-        let loaded = file.sections().iter().filter(|section| section.flags.contains(elf::SHF_ALLOC));
-        let got = file.find_section(".got").map(Section::range).unwrap_or_default();
-        let (mut slots, mut own) = (Vec::new(), Vec::new());
-        loaded.flat_map(|section| file.relocations(section)).for_each(|relocation| {
-            let target = match (file.arch(), relocation.kind) {
-                (Arch::X86_64, elf::R_X86_64_IRELATIVE)
-                | (Arch::X86, elf::R_386_IRELATIVE)
-                | (Arch::Arm64, elf::R_AARCH64_IRELATIVE)
-                | (Arch::Arm, elf::R_ARM_IRELATIVE)
-                | (Arch::RiscV, elf::R_RISCV_IRELATIVE) => {
-                    let in_place = || Some(file.endian().read_u32(file.bytes_at(ElfAddress(relocation.place), 4)?));
-                    let picker = relocation.addend.map(i64::cast_unsigned).or_else(|| in_place().map(u64::from));
-                    picker.map(|picker| Target::PickedBy(ElfAddress(picker & !u64::from(file.arch() == Arch::Arm))))
-                }
-                (Arch::X86_64, elf::R_X86_64_RELATIVE) if got.contains(&ElfAddress(relocation.place)) => {
-                    return own.extend(relocation.addend.map(|addend| (relocation.place, addend.cast_unsigned())));
-                }
-                _ if relocation.symbol == 0 => None,
-                _ => {
-                    symbols.and_then(|symbols| symbols.get(relocation.symbol)).map(|symbol| Target::Named(symbol.name))
-                }
-            };
-            slots.extend(target.map(|target| (relocation.place, target)));
-        });
-        slots.sort_by_key(|&(slot, _)| slot);
-        own.sort_unstable();
-        Self { file: Arc::clone(file), slots, got, own }
-    }
-
-    /// The address in the file itself that a slot of the GOT holds. Packed relocations leave it in the slot.
-    pub(crate) fn own_address_at(&self, slot: ElfAddress) -> Option<ElfAddress> {
-        let address = match self.own.binary_search_by_key(&slot.0, |&(slot, _)| slot) {
-            Ok(index) => self.own[index].1,
-            Err(_)
-                if self.got.contains(&slot) && self.slots.binary_search_by_key(&slot.0, |&(slot, _)| slot).is_err() =>
-            {
-                self.file.endian().read_u64(self.file.bytes_at(slot, 8)?)
-            }
-            Err(_) => return None,
-        };
-        (address != 0).then_some(ElfAddress(address))
-    }
-
-    /// The name of what a slot is filled with. `functions` names the indirect functions of the file itself.
-    pub(crate) fn name_at<'a>(&'a self, slot: ElfAddress, functions: &'a Table) -> Option<Cow<'a, str>> {
-        let index = self.slots.binary_search_by_key(&slot.0, |&(slot, _)| slot).ok()?;
-        Some(match self.slots[index].1 {
-            Target::Named(offset) => {
-                let names = self.file.linked(self.file.section_of_kind(elf::SHT_DYNSYM)?)?;
-                String::from_utf8_lossy(name_in(self.file.section_data(names)?, offset))
-            }
-            Target::PickedBy(picker) => match functions.indirect_at(picker) {
-                Some(symbol) => symbol.name,
-                None => format!("*ABS*+{:#x}", picker.0).into(),
-            },
-        })
-    }
-}
 
 /// A table of all stubs, as `name@plt`. The shared code before a section's first stub has the section's name.
 pub(crate) fn read_stubs(imports: &Imports, functions: &Table) -> Table {
@@ -110,7 +20,7 @@ pub(crate) fn read_stubs(imports: &Imports, functions: &Table) -> Table {
         let reach = Reach::AtMost(section.range().end.0.saturating_sub(start));
         entries.extend(push_name(&mut names, name).map(|name| Entry::new(start, reach, name, kind, Binding::Global)));
     };
-    for section in file.sections().iter().filter(|section| is_stub_section(file.section_name(section))) {
+    for section in file.stub_sections() {
         add(section.address.0, section, file.section_name(section), Kind::Label);
         let code = file.section_data(section).unwrap_or_default();
         let mut offset = 0;

@@ -69,10 +69,7 @@ pub(super) fn after_clone(file: &ElfFile, address: ElfAddress) -> Option<Rule> {
 
 /// A PLT stub. Only GNU ld and gold describe theirs, and only on x86.
 pub(super) fn plt_stub(file: &ElfFile, address: ElfAddress) -> Option<Rule> {
-    let section = file.sections().iter().find(|section| section.is_code() && section.range().contains(&address))?;
-    if !matches!(file.section_name(section), b".plt" | b".plt.sec" | b".plt.got" | b".iplt") {
-        return None;
-    }
+    let section = file.stub_sections().find(|section| section.is_code() && section.range().contains(&address))?;
     let is = |back, code| has(file, address, back, code);
     match file.arch() {
         Arch::X86_64 => {

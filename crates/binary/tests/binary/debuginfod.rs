@@ -107,7 +107,7 @@ fn a_silent_server_is_given_up_after_one_time_out() {
     client.timeout = Duration::from_millis(300);
     let id = BuildId::from_hex("abcd").unwrap();
     assert_eq!(["/a.c", "/b.c"].map(|path| client.source(&id, Path::new(path))), [None, None]);
-    assert!(client.failures()[0].contains("timeout") && !scratch.path("cache").exists());
+    assert!(client.failures()[0].contains("silent for 0.3 s") && !scratch.path("cache").exists());
     silent.set_nonblocking(true).unwrap();
     assert!(silent.incoming().map_while(Result::ok).count() <= 1);
 }

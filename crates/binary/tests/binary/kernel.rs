@@ -153,6 +153,15 @@ fn a_module_file_is_laid_out_as_the_kernel_does_even_when_compressed() {
         assert_eq!([0, 256].map(|offset| sampled(&image, MODULE + offset)), ["_text", "rare"]);
         assert_eq!([0, 256].map(|offset| line_of(&image, MODULE + offset)), [1, 3]);
     }
+    assert_eq!(locator.warnings(), [""; 0]);
+
+    system.sh("truncate -s 100 m.ko.xz; printf '\\377\\377\\377\\177' >>m.ko.gz");
+    for (name, cause) in [("m.ko.xz", "it cannot be unpacked"), ("m.ko.gz", "it unpacks to over")] {
+        let module = WantedModule { path: &system.path(name), build_id: Some(&own), start: MODULE };
+        assert!(locator.module(&WantedKernel::default(), &module).is_err());
+        let warnings = locator.warnings().concat();
+        assert!(warnings.contains(&format!("{name} is passed over: {cause}")), "{warnings}");
+    }
 }
 
 #[test]

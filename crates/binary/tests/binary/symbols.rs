@@ -206,6 +206,8 @@ fn mini_debug_info_that_unpacks_too_far_is_passed_over() {
         scratch.sh(&format!(
             "cp prog mini; truncate -s {size} mini; xz -0f mini; objcopy -S --add-section .gnu_debugdata=mini.xz prog small"
         ));
-        assert_eq!(has(&open(&scratch.path("small")), "heavy"), is_read);
+        let locator = perfx_binary::Locator::new(Default::default());
+        let image = locator.open(&perfx_binary::Wanted::new(&scratch.path("small"))).unwrap();
+        assert_eq!((has(&image, "heavy"), locator.warnings().is_empty()), (is_read, is_read));
     }
 }
