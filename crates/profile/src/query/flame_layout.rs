@@ -7,9 +7,11 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::runs::Runs;
 use crate::Cost;
 
 /// What some stacks cost in the shown profile, and in the one that it is compared with.
@@ -100,14 +102,18 @@ impl<'a> Sorted<'a> {
     ) -> Layout<L> {
         let (waiting, siblings, met) = Default::default();
         let periods = vec![0; self.ranks.len()];
-        let mut splitter = Splitter { sorted: self, rules, order, waiting, siblings, vanished: 0, periods, met };
-        let total = sum(&self.stacks);
-        let (place, count) = (Reverse((0, 0)), self.stacks.len());
-        let all = Group { priority: Costs::default(), place, total, first: 0, count, start: 0, site: 0 };
+        let weights = |index: usize| {
+            let &Costs { period, samples, base } = self.stacks[index].1;
+            [period, samples, base]
+        };
+        let runs = Runs::new(self.stacks.len(), |index| self.stacks[index].0, weights);
+        let mut splitter = Splitter { sorted: self, runs, rules, order, waiting, siblings, vanished: 0, periods, met };
+        let (place, count) = (Reverse((0, 0)), self.stacks.len() as u32);
+        let all = Group { priority: 0, place, first: 0, count, start: 0, site: 0 };
         let (mut found, mut next) = (Vec::new(), Some(all));
         while let Some(group) = next.take_if(|_| rules.most_boxes.is_none_or(|most| found.len() <= most)) {
-            let Group { total, place: Reverse((position, depth)), start, site, .. } = group;
-            let own = splitter.split(&group);
+            let Group { place: Reverse((position, depth)), start, site, .. } = group;
+            let (total, own, depth) = (splitter.costs(group.stacks()), splitter.split(&group), depth as usize);
             found.push((position, FlameBox { label: (depth > 0).then_some(site), depth, start, total, own }));
             next = splitter.next();
         }
@@ -140,20 +146,26 @@ fn sum(stacks: &[(&[u32], &Costs)]) -> Costs {
 /// A box that has yet to be split. The greatest is the next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
-    /// Its total, if the widest go first.
-    priority: Costs,
+    /// Its period, if the widest go first.
+    priority: u64,
     /// How many stacks lie to its left, and its depth. This also orders the finished boxes.
-    place: Reverse<(usize, usize)>,
-    total: Costs,
+    place: Reverse<(u32, u32)>,
     /// Its range of the sorted stacks.
-    first: usize,
-    count: usize,
+    first: u32,
+    count: u32,
     start: u64,
     site: u32,
 }
 
+impl Group {
+    fn stacks(&self) -> Range<usize> {
+        self.first as usize..(self.first + self.count) as usize
+    }
+}
+
 struct Splitter<'a, O> {
     sorted: &'a Sorted<'a>,
+    runs: Runs<3>,
     rules: Rules,
     order: O,
     waiting: BinaryHeap<Group>,
@@ -168,32 +180,37 @@ struct Splitter<'a, O> {
 impl<O: Fn(u32, u32) -> Ordering> Splitter<'_, O> {
     /// Finds the groups below one. Returns the cost of the stacks that end in it.
     fn split(&mut self, parent: &Group) -> Costs {
-        let (Reverse((mut position, depth)), end) = (parent.place, parent.first + parent.count);
-        let (mut ended, mut first, mut start) = (Costs::default(), parent.first, parent.start);
-        while first < end {
-            let (steps, costs) = self.sorted.stacks[first];
-            if steps.len() == depth {
-                ended += *costs;
-                first += 1;
-                continue;
-            }
-            let (count, total) = self.weigh(first, end, depth);
-            let priority = if self.rules.most_boxes.is_some() { total } else { Costs::default() };
+        let (Reverse((mut position, depth)), mut rest) = (parent.place, parent.stacks());
+        let ends_here = |(steps, _): &&(&[u32], _)| steps.len() == depth as usize;
+        let ended = rest.start..rest.start + self.sorted.stacks[rest.clone()].iter().take_while(ends_here).count();
+        rest.start = ended.end;
+        while !rest.is_empty() {
+            let stacks = self.weigh(rest.clone(), depth);
+            let (first, count, total) = (stacks.start as u32, stacks.len() as u32, self.costs(stacks.clone()));
             match self.heaviest_site() {
-                Some(site) => self.siblings.push(Group { priority, total, first, count, site, ..*parent }),
+                Some(site) => self.siblings.push(Group { priority: total.period, first, count, site, ..*parent }),
                 None => self.vanished = self.vanished.saturating_add(total.base),
             }
-            first += count;
+            rest.start = stacks.end;
         }
         if self.rules.heaviest_first {
-            self.siblings.sort_by_key(|group| Reverse(group.total.period));
+            self.siblings.sort_by_key(|group| Reverse(group.priority));
         }
-        for group in &mut self.siblings {
+        let mut start = parent.start;
+        self.siblings.retain_mut(|group| {
+            let period = group.priority;
             (group.place, group.start) = (Reverse((position, depth + 1)), start);
-            (position, start) = (position + group.count, start.saturating_add(group.total.period));
-        }
-        self.siblings.retain(|group| group.total.period >= self.rules.least_period);
-        ended
+            (position, start) = (position + group.count, start.saturating_add(period));
+            group.priority = if self.rules.most_boxes.is_some() { period } else { 0 };
+            period >= self.rules.least_period
+        });
+        self.costs(ended)
+    }
+
+    #[inline]
+    fn costs(&self, stacks: Range<usize>) -> Costs {
+        let [period, samples, base] = self.runs.weights(stacks);
+        Costs { period, samples, base }
     }
 
     /// The group to split next.
@@ -209,22 +226,23 @@ impl<O: Fn(u32, u32) -> Ordering> Splitter<'_, O> {
         }
     }
 
-    /// How many stacks from `first` on have the same frame at `depth`, and what they cost.
-    fn weigh(&mut self, first: usize, end: usize, depth: usize) -> (usize, Costs) {
+    /// The first of some stacks, as far as they have the same frame at `depth`. Notes the periods of its sites.
+    fn weigh(&mut self, among: Range<usize>, depth: u32) -> Range<usize> {
         let Sorted { ranks, stacks } = self.sorted;
-        let rank = ranks[stacks[first].0[depth] as usize];
-        let (mut count, mut total) = (0, Costs::default());
-        for &(steps, &costs) in stacks[first..end].iter().take_while(|(steps, _)| ranks[steps[depth] as usize] == rank)
+        let (rank, mut next) = (ranks[stacks[among.start].0[depth as usize] as usize], among.start);
+        while next < among.end
+            && let site = stacks[next].0[depth as usize]
+            && ranks[site as usize] == rank
         {
-            count += 1;
-            total += costs;
-            if costs.period > 0 {
-                let period = &mut self.periods[steps[depth] as usize];
-                self.met.extend((*period == 0).then_some(steps[depth]));
-                *period = period.saturating_add(costs.period);
+            let run = self.runs.first(next..among.end, depth + 1);
+            if let period @ 1.. = self.costs(run.clone()).period {
+                let sum = &mut self.periods[site as usize];
+                self.met.extend((*sum == 0).then_some(site));
+                *sum = sum.saturating_add(period);
             }
+            next = run.end;
         }
-        (count, total)
+        among.start..next
     }
 
     /// Of the sites that were just weighed, if any is in the shown profile.

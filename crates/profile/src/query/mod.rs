@@ -22,6 +22,7 @@ mod noise;
 mod pairing;
 mod paths;
 mod pins;
+mod runs;
 mod sieve;
 mod sorting;
 mod stacks;

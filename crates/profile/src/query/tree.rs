@@ -2,7 +2,8 @@
 //!
 //! No tree is stored. A row has *walks*: the parts of paths that lead on from it. A branch is a run of frames on which
 //! its walks agree, and its children come from grouping those walks by their next frame. Branches below the threshold are
-//! never entered, so the work follows what is shown.
+//! never entered, so the work follows what is shown. Paths that start alike stand together, and share a walk until
+//! they part.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -11,6 +12,7 @@ use perfx_data::record::prefetch;
 use rayon::prelude::*;
 
 use super::paths::{NONE, Paths};
+use super::runs::Runs;
 use super::{BranchNote, EntryId};
 use crate::parallel::Workers;
 use crate::union::unite;
@@ -82,12 +84,29 @@ impl CallTree {
     }
 }
 
-/// What is left of a path: its grove's labels from `next` on, up to a [`NONE`].
+/// What is left of some neighbouring paths of a grove, which agree in the `depth` labels that lie behind.
 #[derive(Clone, Copy, Default)]
 struct Walk {
     grove: u32,
+    first_path: u32,
+    end_path: u32,
+    depth: u32,
+    /// Where in the grove's labels the first path goes on.
     next: u32,
-    path: u32,
+}
+
+impl Walk {
+    #[inline]
+    fn paths(self) -> Range<usize> {
+        self.first_path as usize..self.end_path as usize
+    }
+}
+
+struct GrovePath {
+    labels: Range<u32>,
+    /// The entry that it was sampled in, whose walk is all of it.
+    own: u32,
+    cost: Cost,
 }
 
 /// One share of a table's paths, in the order that its trees run.
@@ -97,9 +116,9 @@ pub(super) struct Grove {
     labels: Vec<u32>,
     /// Beside each label, the entry whose walk starts there, if any.
     callers: Vec<u32>,
-    /// By path: its labels, and the entry that it was sampled in, whose walk is all of it.
-    paths: Vec<(Range<u32>, u32)>,
-    costs: Vec<Cost>,
+    has_callers: bool,
+    paths: Vec<GrovePath>,
+    runs: Runs<2>,
     /// Some positions in `labels`, in order, each with its note.
     notes: Vec<(u32, BranchNote)>,
     last_start: usize,
@@ -111,16 +130,16 @@ impl Grove {
     pub fn add_path(&mut self, labels: impl Iterator<Item = u32>, cost: Cost, own: Option<u32>) {
         self.last_start = self.labels.len();
         self.labels.extend(labels);
-        self.paths.push((self.last_start as u32..self.labels.len() as u32, own.unwrap_or(NONE)));
+        let labels = self.last_start as u32..self.labels.len() as u32;
+        self.paths.push(GrovePath { labels, own: own.unwrap_or(NONE), cost });
         self.labels.push(NONE);
         self.callers.resize(self.labels.len(), NONE);
-        self.costs.push(cost);
     }
 
     /// Starts an entry's walk at a position of the last path.
     #[inline]
     pub fn add_caller(&mut self, position: usize, entry: u32) {
-        self.callers[self.last_start + position] = entry;
+        (self.callers[self.last_start + position], self.has_callers) = (entry, true);
     }
 
     /// Adds notes, each for a position of the last path.
@@ -130,30 +149,58 @@ impl Grove {
         self.notes[first..].sort_unstable_by_key(|&(position, _)| position);
     }
 
+    /// Ends the adding. `numbers` are the forest's for its labels, and `rows` the table's for its entries.
+    fn join(&mut self, numbers: &[u32], rows: Vec<u32>) {
+        self.labels.iter_mut().for_each(|label| *label = numbers.get(*label as usize).copied().unwrap_or(NONE));
+        let Self { labels, paths, .. } = self;
+        let labels_of = |path: &GrovePath| &labels[path.labels.start as usize..path.labels.end as usize];
+        // A path that is in one tree only would not earn back its part in the sorting.
+        if self.has_callers {
+            paths.sort_unstable_by_key(|path| bytemuck::cast_slice::<u32, u8>(labels_of(path)));
+        }
+        let weights = |index: usize| [paths[index].cost.samples, paths[index].cost.period];
+        (self.runs, self.rows) = (Runs::new(paths.len(), |index| labels_of(&paths[index]), weights), rows);
+    }
+
     /// The walks of the rows that have one of `slot_count` slots. `grove` is this one's number.
     fn walks(&self, grove: u32, slots: &[u32], slot_count: usize) -> Walks {
-        let slots = Vec::from_iter(self.rows.iter().map(|&row| slots[row as usize]));
+        let found = self.find_walks(grove, slots, slot_count);
         let mut starts = vec![0; slot_count + 1];
-        self.each_walk(grove, &slots, |slot, _| starts[slot] += 1);
+        found.iter().for_each(|&(slot, _)| starts[slot as usize] += 1);
         (1..starts.len()).for_each(|slot| starts[slot] += starts[slot - 1]);
-        let mut walks = vec![Walk::default(); starts[slot_count]];
-        self.each_walk(grove, &slots, |slot, walk| {
-            starts[slot] -= 1;
-            walks[starts[slot]] = walk;
-        });
+        let mut walks = vec![Walk::default(); found.len()];
+        for (slot, walk) in found.into_iter().rev() {
+            starts[slot as usize] -= 1;
+            walks[starts[slot as usize]] = walk;
+        }
         Walks { starts, walks }
     }
 
-    /// Visits the walks of the entries that have a slot, from the last path to the first.
-    fn each_walk(&self, grove: u32, slots: &[u32], mut visit: impl FnMut(usize, Walk)) {
-        for (path, &(Range { start, end }, own)) in self.paths.iter().enumerate().rev() {
-            let mut visit = |next, entry: u32| match slots.get(entry as usize) {
-                None | Some(&NONE) => {}
-                Some(&slot) => visit(slot as usize, Walk { grove, next, path: path as u32 }),
+    /// The same, each with its slot, in the order of the paths.
+    fn find_walks(&self, grove: u32, slots: &[u32], slot_count: usize) -> Vec<(u32, Walk)> {
+        let slots = Vec::from_iter(self.rows.iter().map(|&row| slots[row as usize]));
+        let (mut found, mut last_of_slot) = (Vec::<(u32, Walk)>::new(), vec![NONE; slot_count]);
+        for (path, &GrovePath { labels: Range { start, end }, own, .. }) in (0u32..).zip(&self.paths) {
+            if let Some(coming) = self.paths.get(path as usize + WALKS_AHEAD) {
+                coming.labels.clone().step_by(16).for_each(|position| prefetch(&self.callers, position as usize));
+            }
+            let shared = self.runs.shared_length(path.saturating_sub(1) as usize..path as usize + 1);
+            let mut add = |depth: u32, entry: u32| {
+                let Some(&slot) = slots.get(entry as usize).filter(|&&slot| slot != NONE) else { return };
+                let last = &mut last_of_slot[slot as usize];
+                match found.get_mut(*last as usize).filter(|_| depth <= shared) {
+                    Some((_, walk)) if (walk.end_path, walk.depth) == (path, depth) => walk.end_path += 1,
+                    _ => {
+                        *last = found.len() as u32;
+                        let walk = Walk { grove, first_path: path, end_path: path + 1, depth, next: start + depth };
+                        found.push((slot, walk));
+                    }
+                }
             };
-            visit(start, own);
-            (start..).zip(&self.callers[start as usize..end as usize]).for_each(|(next, &entry)| visit(next, entry));
+            add(0, own);
+            (0..).zip(&self.callers[start as usize..end as usize]).for_each(|(depth, &entry)| add(depth, entry));
         }
+        found
     }
 }
 
@@ -176,10 +223,7 @@ impl Forest {
                     .extend((number as usize == frames.len()).then(|| (frame, std::array::from_fn(|word| key[word]))));
             }
         }
-        groves.par_iter_mut().zip(numbers).zip(rows).for_each(|((grove, numbers), rows)| {
-            grove.labels.iter_mut().for_each(|label| *label = numbers.get(*label as usize).copied().unwrap_or(NONE));
-            grove.rows = rows;
-        });
+        groves.par_iter_mut().zip(numbers).zip(rows).for_each(|((grove, numbers), rows)| grove.join(&numbers, rows));
         Self { frames, groves }
     }
 
@@ -192,6 +236,7 @@ impl Forest {
         CallTrees { forest: self, count: entries.len(), shares, threshold, growers: Workers::default() }
     }
 
+    /// What lies ahead of a walk's first path.
     #[inline]
     fn labels(&self, walk: Walk) -> &[u32] {
         &self.groves[walk.grove as usize].labels[walk.next as usize..]
@@ -199,23 +244,55 @@ impl Forest {
 
     #[inline]
     fn cost(&self, walk: Walk) -> Cost {
-        self.groves[walk.grove as usize].costs[walk.path as usize]
+        let [samples, period] = self.groves[walk.grove as usize].runs.weights(walk.paths());
+        Cost { samples, period }
+    }
+
+    /// Takes a walk `steps` further, and visits the parts of it that agree in the next label too.
+    #[inline]
+    fn part(&self, mut walk: Walk, steps: u32, mut visit: impl FnMut(Walk)) {
+        let (grove, end) = (&self.groves[walk.grove as usize], walk.end_path);
+        (walk.depth, walk.next) = (walk.depth + steps, walk.next + steps);
+        while walk.first_path + 1 < end {
+            walk.end_path = grove.runs.first(walk.first_path as usize..end as usize, walk.depth + 1).end as u32;
+            if walk.end_path == end {
+                break;
+            }
+            visit(walk);
+            walk.first_path = walk.end_path;
+            walk.next = grove.paths[walk.first_path as usize].labels.start + walk.depth;
+        }
+        visit(Walk { end_path: end, ..walk });
     }
 
     /// Adds up the notes on the next `length` labels of some walks.
     fn sum_notes(&self, walks: &[Walk], length: usize) -> Vec<BranchNote> {
         let mut sums = vec![BranchNote::default(); length];
         for walk in walks {
-            let notes = &self.groves[walk.grove as usize].notes;
-            let ahead = &notes[notes.partition_point(|&(position, _)| position < walk.next)..];
-            let ahead = ahead.iter().map(|&(position, note)| ((position - walk.next) as usize, note));
-            ahead.take_while(|&(index, _)| index < length).for_each(|(index, note)| sums[index] += note);
+            let Grove { paths, notes, .. } = &self.groves[walk.grove as usize];
+            for next in paths[walk.paths()].iter().map(|path| path.labels.start + walk.depth) {
+                let ahead = &notes[notes.partition_point(|&(position, _)| position < next)..];
+                let ahead = ahead.iter().map(|&(position, note)| ((position - next) as usize, note));
+                ahead.take_while(|&(index, _)| index < length).for_each(|(index, note)| sums[index] += note);
+            }
         }
         sums
     }
 
     /// The next labels that all of some walks have. They have at least one.
     fn shared_labels(&self, walks: &[Walk]) -> &[u32] {
+        let mut shared = self.shared_by_first_paths(walks);
+        for walk in walks {
+            if shared.len() == 1 {
+                break;
+            }
+            let together = self.groves[walk.grove as usize].runs.shared_length(walk.paths()) - walk.depth;
+            shared = &shared[..shared.len().min(together as usize)];
+        }
+        shared
+    }
+
+    fn shared_by_first_paths(&self, walks: &[Walk]) -> &[u32] {
         let rest = |walk: &Walk, skipped: usize| &self.labels(*walk)[skipped..];
         let mut length = 1;
         loop {
@@ -282,6 +359,7 @@ struct Group {
 /// The memory in which trees are made.
 #[derive(Default)]
 struct Grower {
+    /// Those of `to_visit`, in its order.
     walks: Vec<Walk>,
     /// Branches with their walks: a stack in place of recursion, since a tree is as deep as the program's own.
     to_visit: Vec<(Branch, Range<usize>)>,
@@ -289,6 +367,8 @@ struct Grower {
     /// By label, its index in `groups`; or anything, if it has none.
     group_of: Vec<u32>,
     grouped: Vec<(Walk, u32)>,
+    /// The indexes of the groups that weigh enough.
+    heavy: Vec<usize>,
 }
 
 impl Grower {
@@ -315,7 +395,7 @@ impl Grower {
         tree
     }
 
-    /// Takes some walks `steps` further, and pushes their groups that weigh enough, lightest first. Returns what all weigh.
+    /// Takes the last walks `steps` further, and pushes their groups that weigh enough, lightest first. Returns what all weigh.
     fn push_children(
         &mut self,
         forest: &Forest,
@@ -330,23 +410,25 @@ impl Grower {
             Threshold::Period(period) | Threshold::PeriodOrPercentOfRow(period, _) => period,
             Threshold::PercentOfSiblings(percent) => (total.period as f64 * percent / 100.0) as u64,
         };
-        let first = self.to_visit.len();
-        for group in self.groups.iter_mut().filter(|group| group.cost.period >= least) {
-            let branch = Branch { depth, cost: group.cost, beyond: Cost::default(), is_last: false, frames: 0..0 };
-            self.to_visit.push((branch, next_place..next_place + group.count));
-            group.place = Some(next_place);
-            next_place += group.count;
+        let Self { walks, to_visit, groups, grouped, heavy, .. } = self;
+        heavy.clear();
+        heavy.extend((0..groups.len()).filter(|&index| groups[index].cost.period >= least));
+        let tie_breaker = |group: &Group| Reverse(forest.frames[group.label as usize].1);
+        heavy.sort_unstable_by_key(|&index| (groups[index].cost.period, tie_breaker(&groups[index])));
+        for (rank, &index) in heavy.iter().enumerate() {
+            let Group { cost, count, ref mut place, .. } = groups[index];
+            let branch = Branch { depth, cost, beyond: Cost::default(), is_last: rank == 0, frames: 0..0 };
+            to_visit.push((branch, next_place..next_place + count));
+            *place = Some(next_place);
+            next_place += count;
         }
-        for &(walk, group) in &self.grouped {
-            if let Some(place) = &mut self.groups[group as usize].place {
-                self.walks[*place] = walk;
+        walks.resize(next_place, Walk::default());
+        for &(walk, group) in &*grouped {
+            if let Some(place) = &mut groups[group as usize].place {
+                walks[*place] = walk;
                 *place += 1;
             }
         }
-        let tie_breaker = |walk: Walk| forest.frames[forest.labels(walk)[0] as usize].1;
-        let children = &mut self.to_visit[first..];
-        children.sort_unstable_by_key(|(branch, at)| (branch.cost.period, Reverse(tie_breaker(self.walks[at.start]))));
-        children.first_mut().into_iter().for_each(|(branch, _)| branch.is_last = true);
         total
     }
 
@@ -360,16 +442,18 @@ impl Grower {
             if let Some(coming) = walks.get(position + WALKS_AHEAD) {
                 prefetch(forest.labels(*coming), steps as usize);
             }
-            let label = forest.labels(walk)[steps as usize];
-            let Some(index) = group_of.get_mut(label as usize) else { continue };
-            if groups.get(*index as usize).is_none_or(|group| group.label != label) {
-                *index = groups.len() as u32;
-                groups.push(Group { label, cost: Cost::default(), count: 0, place: None });
-            }
-            let group = &mut groups[*index as usize];
-            group.cost += forest.cost(walk);
-            group.count += 1;
-            grouped.push((Walk { next: walk.next + steps, ..walk }, *index));
+            forest.part(walk, steps, |walk| {
+                let label = forest.labels(walk)[0];
+                let Some(index) = group_of.get_mut(label as usize) else { return };
+                if groups.get(*index as usize).is_none_or(|group| group.label != label) {
+                    *index = groups.len() as u32;
+                    groups.push(Group { label, cost: Cost::default(), count: 0, place: None });
+                }
+                let group = &mut groups[*index as usize];
+                group.cost += forest.cost(walk);
+                group.count += 1;
+                grouped.push((walk, *index));
+            });
         }
         groups.iter().for_each(|group| total += group.cost);
         total
