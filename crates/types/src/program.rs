@@ -31,7 +31,16 @@ pub struct Program<'u, 'a> {
     fixed: Range<u64>,
     /// By offset. GCC's DWARF has none for them on arm64, and a wrong one in split files.
     thread_symbols: OnceLock<BTreeMap<u64, &'u [u8]>>,
-    callees: RwLock<HashMap<ElfAddress, Option<Arc<Callee>>>>,
+    callees: RwLock<HashMap<ElfAddress, Option<CalleeAt>>>,
+}
+
+/// What is known of the function at an address.
+#[derive(Clone)]
+enum CalleeAt {
+    /// DWARF has its definition.
+    Defined(Arc<Callee>),
+    /// It has only a symbol, so the caller's declaration of it says more.
+    Named(Arc<Callee>),
 }
 
 impl<'u, 'a> Program<'u, 'a> {
@@ -93,22 +102,27 @@ impl<'u, 'a> Program<'u, 'a> {
             (Flow::Call(Target::Direct(address)), _) | (_, Some(Slot::Address(address))) => Some(address),
             _ => None,
         };
-        let declared = || Some(Callee::read(&self.types, &Die::read(origin?)?, None, is_cxx(caller)));
-        let named = || match slot {
-            Some(Slot::Import(symbol)) => Some(Callee::named(&String::from_utf8_lossy(symbol))),
-            _ => Some(Callee::named(&self.image.symbol_at(address?)?.name)),
-        };
-        address.and_then(|address| self.defined_at(address)).or_else(|| declared().or_else(named).map(Arc::new))
+        let at_address = address.and_then(|address| self.callee_at(address));
+        let declared = || Some(Arc::new(Callee::read(&self.types, &Die::read(origin?)?, None, is_cxx(caller))));
+        match (at_address, slot) {
+            (Some(CalleeAt::Defined(callee)), _) => Some(callee),
+            (_, Some(Slot::Import(symbol))) => {
+                declared().or_else(|| Some(Callee::named(&String::from_utf8_lossy(symbol)).into()))
+            }
+            (Some(CalleeAt::Named(callee)), _) => declared().or(Some(callee)),
+            (None, _) => declared(),
+        }
     }
 
-    fn defined_at(&self, address: ElfAddress) -> Option<Arc<Callee>> {
+    fn callee_at(&self, address: ElfAddress) -> Option<CalleeAt> {
         if let Some(known) = self.callees.read().unwrap_or_else(PoisonError::into_inner).get(&address) {
             return known.clone();
         }
         let die = self.types.units.function_at(address).and_then(Die::read);
         let die = die.filter(|die| ranges_of(die).first().is_some_and(|first| first.start == address.0));
-        let callee =
-            die.map(|die| Arc::new(Callee::read(&self.types, &die, Some(address), is_cxx(Some(die.entry.unit)))));
+        let defined = die.map(|die| Callee::read(&self.types, &die, Some(address), is_cxx(Some(die.entry.unit))));
+        let named = || Some(CalleeAt::Named(Callee::named(&self.image.symbol_at(address)?.name).into()));
+        let callee = defined.map(|callee| CalleeAt::Defined(callee.into())).or_else(named);
         self.callees.write().unwrap_or_else(PoisonError::into_inner).insert(address, callee.clone());
         callee
     }

@@ -1,6 +1,6 @@
 //! Lifts x86-64.
 
-use iced_x86::{FlowControl, InstructionInfo, InstructionInfoFactory, MemorySize, Mnemonic, OpAccess, OpKind};
+use iced_x86::{FlowControl, InstructionInfoFactory, InstructionInfoOptions, MemorySize, Mnemonic, OpAccess, OpKind};
 use perfx_binary::ElfAddress;
 use perfx_binary::instructions::x86_decoder;
 
@@ -26,10 +26,10 @@ pub static MACHINE: Machine = Machine {
 fn lift(bytes: &[u8], start: ElfAddress, code: &mut Code) {
     let mut factory = InstructionInfoFactory::new();
     for found in x86_decoder(64, bytes, start) {
-        let (lifter, at) = (Lifter { found: &found, info: factory.info(&found) }, ElfAddress(found.ip()));
-        let (access, flow) = (lifter.access(), lifter.flow());
+        let (lifter, at) = (Lifter { found: &found }, ElfAddress(found.ip()));
+        let (access, flow) = (lifter.access(&mut factory), lifter.flow());
         if flow == Flow::Next && lifter.steps(code).is_none() {
-            code.steps.push(Step::Forget(lifter.written()));
+            code.steps.push(Step::Forget(lifter.written(&mut factory)));
         }
         code.finish(at, found.len() as u8, lifter.kind(access), flow, access);
     }
@@ -51,7 +51,6 @@ fn writes(access: OpAccess) -> bool {
 
 struct Lifter<'a> {
     found: &'a iced_x86::Instruction,
-    info: &'a InstructionInfo,
 }
 
 impl Lifter<'_> {
@@ -87,17 +86,20 @@ impl Lifter<'_> {
         self.found.is_string_instruction() && (self.found.has_rep_prefix() || self.found.has_repne_prefix())
     }
 
-    fn access(&self) -> Option<Access> {
+    fn access(&self, factory: &mut InstructionInfoFactory) -> Option<Access> {
         let found = self.found;
         let (address, how) = if found.is_string_instruction() {
-            let used = self.info.used_memory().first()?;
+            let used = factory.info(found).used_memory().first()?;
             (Address { base: general(used.base()), ..Address::at(Origin::Zero, 0) }, used.access())
         } else {
             let operand = found.op_kinds().position(|kind| kind == OpKind::Memory)?;
-            (self.address(), self.info.op_access(operand as u32))
+            if matches!(found.mnemonic(), Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Reservednop) {
+                return None;
+            }
+            let only_operands = InstructionInfoOptions::NO_MEMORY_USAGE | InstructionInfoOptions::NO_REGISTER_USAGE;
+            (self.address(), factory.info_options(found, only_operands).op_access(operand as u32))
         };
         let size = match how {
-            _ if matches!(found.mnemonic(), Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Reservednop) => return None,
             OpAccess::NoMemAccess | OpAccess::None => 0,
             _ if self.repeats() => BULK,
             _ => found.memory_size().size() as u16,
@@ -149,8 +151,8 @@ impl Lifter<'_> {
         }
     }
 
-    fn written(&self) -> u64 {
-        let written = self.info.used_registers().iter().filter(|used| writes(used.access()));
+    fn written(&self, factory: &mut InstructionInfoFactory) -> u64 {
+        let written = factory.info(self.found).used_registers().iter().filter(|used| writes(used.access()));
         written.filter_map(|used| general(used.register())).fold(0, |all, register| all | register.bit())
     }
 
