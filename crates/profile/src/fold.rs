@@ -1,7 +1,7 @@
 //! Counts equal samples together, on every core.
 //!
-//! A worker first looks a sample up by its raw words, which takes one hash. Only a sample unlike any before has its
-//! addresses translated, into a row that samples from other processes may share.
+//! A worker first looks a sample up by its raw words, which takes one hash. Only a sample unlike the recent ones has
+//! its addresses translated, into a row that samples from other processes may share.
 
 use std::sync::Arc;
 
@@ -32,6 +32,10 @@ use crate::{
 
 /// The size of a cache line where the header states none.
 const USUAL_LINE_SIZE: u32 = 64;
+
+/// The bytes at which a worker forgets its raw samples. Translating one anew is quicker than finding it outside the
+/// core's own cache.
+const RAW_MEMO_SIZE: usize = 512 << 10;
 
 /// What a worker has counted.
 #[derive(Default)]
@@ -91,7 +95,7 @@ impl Folder<'_> {
             std::mem::take(leaves).into_leaves().iter().for_each(settle);
         }
         leaves.costs.start_block();
-        if tally.raw.size() > largest_memo() {
+        if tally.raw.size() > RAW_MEMO_SIZE {
             tally.raw.clear();
             tally.row_of_raw.clear();
         }

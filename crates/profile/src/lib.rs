@@ -21,7 +21,6 @@ mod files;
 mod focus;
 mod fold;
 mod gaps;
-mod generated;
 mod hits;
 pub mod inject;
 mod intern;

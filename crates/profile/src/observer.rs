@@ -9,7 +9,6 @@ use perfx_data::sample::{Registers as SampledRegisters, context};
 use perfx_data::{AttrFlags, CpuMode, Malformed, Moment, Sample};
 
 use crate::focus::{Focus, OnlyFunction};
-use crate::generated::{Found, GeneratedCode};
 use crate::location::{LocationIds, Locations};
 use crate::stack::{self, RawFrame};
 use crate::timeline::{Mapping, View};
@@ -17,7 +16,7 @@ use crate::{FileId, FileKind, Location, LocationId, Role, Timeline};
 
 const CACHED_THREADS: usize = 32;
 const CACHED_MAPPINGS: usize = 256;
-const CACHED_FRAMES: usize = 2048;
+const CACHED_FRAMES: usize = 8192;
 
 /// The mappings that were found lately, each with the version of its address space.
 struct MappingCache(Box<[(u32, Mapping); CACHED_MAPPINGS]>);
@@ -53,6 +52,7 @@ impl MappingCache {
 type FrameKey = (u64, u64);
 
 /// The locations of the frames that were met lately. Most of a stack is like those before it.
+/// Each function that a runtime announces makes a new version, so generated code is never out of date here.
 struct FrameCache(Box<[(FrameKey, LocationId); CACHED_FRAMES]>);
 
 impl Default for FrameCache {
@@ -79,7 +79,6 @@ pub(crate) struct Memory {
     frames: FrameCache,
     mappings: MappingCache,
     focus: Focus,
-    generated: GeneratedCode,
     rules: RuleCache,
     unwound: Vec<unwind::Frame>,
 }
@@ -243,7 +242,7 @@ impl Observer<'_> {
         let inside = address.wrapping_sub((role == Role::Caller).into());
         let (file, offset, jit_function) = match self.memory.mappings.find(view, mode, inside) {
             Some(mapping) if self.timeline.files.is_jit_map(mapping.file) => {
-                self.memory.generated.find(self.timeline, view, moment, mapping.file, inside)
+                generated(self.timeline, view, moment, mapping.file, inside)
             }
             Some(mapping) => (mapping.file, mapping.file_offset(inside), None),
             None => unmapped(view, frame, inside),
@@ -357,6 +356,22 @@ fn keep_sampled_address(sample: &Sample, words: &mut Vec<u64>, start: usize) {
 fn arch_of_registers(mask: u64) -> Option<Arch> {
     const X86_64_GENERAL: u64 = 0xff_0fff;
     if mask >> 32 == 1 { Some(Arch::Arm64) } else { (mask & !X86_64_GENERAL == 0).then_some(Arch::X86_64) }
+}
+
+/// A file, a place in it, and the index of the generated function there.
+type Found = (FileId, FileOffset, Option<u32>);
+
+/// In memory without a file: a runtime's code, if it has said so; or else the main program's, if that was there; or
+/// else `mapped`'s.
+#[inline(never)]
+fn generated(timeline: &Timeline, view: &View, moment: Moment, mapped: FileId, address: u64) -> Found {
+    let compiled = view.process.jit_sources.iter().find_map(|source| {
+        let time = moment.min(source.until).0.saturating_add_signed(source.clock_offset);
+        let function = timeline.files[source.file].jit_code()?.index_at(address, time)?;
+        Some((source.file, FileOffset(address), Some(function as u32)))
+    });
+    let moved = || view.process.program.find(address).map(|text| (text.file, text.file_offset(address), None));
+    compiled.or_else(moved).unwrap_or((mapped, FileOffset(address), None))
 }
 
 #[cold]
