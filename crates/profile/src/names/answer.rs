@@ -19,15 +19,14 @@ const SIGNAL_TRAMPOLINES: [&str; 4] = ["__restore_rt", "__restore", "__kernel_rt
 /// A line, by the index of its file in [`Answers::source_files`].
 #[derive(Clone, Copy)]
 pub struct Line {
-    pub file: usize,
+    pub file: u32,
     pub line: u32,
 }
 
 pub struct Answer {
     pub elf_address: Option<ElfAddress>,
-    pub address: u64,
     /// How many of [`Answers::frames`] are this location's; at least one.
-    pub frame_count: usize,
+    pub frame_count: u32,
 }
 
 #[derive(Default)]
@@ -35,7 +34,7 @@ pub struct Answers {
     /// In the order of the locations.
     pub places: Vec<Answer>,
     /// An index in `functions`, and a line.
-    pub frames: Vec<(usize, Option<Line>)>,
+    pub frames: Vec<(u32, Option<Line>)>,
     pub functions: Vec<Function>,
     pub source_files: Vec<SourceFile>,
 }
@@ -71,30 +70,30 @@ impl Answers {
         let inlined = |name: &dwarf::FunctionName| function(FunctionKind::Inlined, &locations[0], &name.text, 0, 0);
         self.functions.extend(sources.names().iter().map(inlined));
 
-        let line_of = |at: dwarf::Location| Line { file: at.file.index(), line: at.line };
-        let mut symbol = None;
+        let line_of = |at: dwarf::Location| Line { file: at.file.index() as u32, line: at.line };
+        let (mut symbol, mut symbols) = (None, symbols.into_iter().peekable());
         self.frames.reserve(locations.len());
         self.places.reserve(locations.len());
-        for ((location, elf_address), other) in locations.iter().zip(addresses).zip(symbols) {
-            other.into_iter().for_each(|other| symbol = other);
+        for (index, (location, elf_address)) in locations.iter().zip(addresses).enumerate() {
+            symbols.next_if(|&(from, _)| from == index).into_iter().for_each(|(_, other)| symbol = other);
             let first_frame = self.frames.len();
             let mut line = None;
             if let Some(index) = elf_address.and_then(|address| distinct.binary_search(&address).ok()) {
                 line = sources.location(index).map(line_of);
                 for frame in sources.inlined(index) {
-                    self.frames.push((frame.name.index(), std::mem::replace(&mut line, frame.call_site.map(line_of))));
+                    self.frames
+                        .push((frame.name.index() as u32, std::mem::replace(&mut line, frame.call_site.map(line_of))));
                 }
             }
-            let address = shown_address(location, elf_address.map_or(location.offset.0, |address| address.0));
             let physical = match symbol {
                 Some(Symbol { start, size, ref name, binding }) => {
                     let kind = if binding == Binding::Nameless { FunctionKind::Nameless } else { FunctionKind::Symbol };
                     self.physical(kind, location, start.0, || function(kind, location, name, start.0, size))
                 }
-                None => self.lone_address(location, address),
+                None => self.lone_address(location, shown_address(location, elf_address)),
             };
             self.frames.push((physical, line));
-            self.places.push(Answer { elf_address, address, frame_count: self.frames.len() - first_frame });
+            self.places.push(Answer { elf_address, frame_count: (self.frames.len() - first_frame) as u32 });
         }
     }
 
@@ -109,7 +108,7 @@ impl Answers {
             let line = detail.lines.then(|| code.line_at(&found, address)).flatten().map(|found| {
                 let file = *file_indexes.entry(found.file).or_insert_with_key(|path| {
                     self.source_files.push(SourceFile { path: path.as_ref().into(), md5: None });
-                    self.source_files.len() - 1
+                    self.source_files.len() as u32 - 1
                 });
                 Line { file, line: found.line }
             });
@@ -133,30 +132,31 @@ impl Answers {
     }
 
     /// Adds a location without an ELF address or inline frames. `physical` is given the address to show.
-    fn add_single(&mut self, location: &Location, line: Option<Line>, physical: impl FnOnce(&mut Self, u64) -> usize) {
-        let address = shown_address(location, location.offset.0);
-        let function = physical(self, address);
+    fn add_single(&mut self, location: &Location, line: Option<Line>, physical: impl FnOnce(&mut Self, u64) -> u32) {
+        let function = physical(self, shown_address(location, None));
         self.frames.push((function, line));
-        self.places.push(Answer { elf_address: None, address, frame_count: 1 });
+        self.places.push(Answer { elf_address: None, frame_count: 1 });
     }
 
     /// The index of a physical function. Locations are sorted, so if it is not new it is usually the last.
-    fn physical(&mut self, kind: FunctionKind, at: &Location, start: u64, make: impl FnOnce() -> Function) -> usize {
+    fn physical(&mut self, kind: FunctionKind, at: &Location, start: u64, make: impl FnOnce() -> Function) -> u32 {
         let is_it = |f: &Function| (f.kind, f.start, f.mode, f.jit_function) == (kind, start, at.mode, at.jit_function);
         if !self.functions.last().is_some_and(is_it) {
             self.functions.push(make());
         }
-        self.functions.len() - 1
+        self.functions.len() as u32 - 1
     }
 
-    fn lone_address(&mut self, location: &Location, address: u64) -> usize {
+    fn lone_address(&mut self, location: &Location, address: u64) -> u32 {
         let name = || if address == 0 { "0".repeat(16) } else { format!("{address:#018x}") };
         let make = || function(FunctionKind::Address, location, &name(), address, 0);
         self.physical(FunctionKind::Address, location, address, make)
     }
 }
 
-fn shown_address(location: &Location, looked_up: u64) -> u64 {
+/// See [`Place::address`](super::Place::address).
+pub fn shown_address(location: &Location, elf_address: Option<ElfAddress>) -> u64 {
+    let looked_up = elf_address.map_or(location.offset.0, |address| address.0);
     looked_up.wrapping_add((location.role == Role::Caller).into())
 }
 
@@ -171,13 +171,14 @@ fn demangle(function: &mut Function) {
     }
 }
 
-/// The symbol at each of some sorted locations, or `None` where it is that of the one before, as it mostly is.
+/// The symbols of some sorted locations, each with the index of the first that has it. Most have that of the one before.
 fn symbols_at<'a>(
     image: &'a Image,
     locations: &[Location],
     addresses: &[Option<ElfAddress>],
-) -> Vec<Option<Option<Symbol<'a>>>> {
-    let next = |span: &mut Option<Range<ElfAddress>>, (location, &address): (&Location, &Option<ElfAddress>)| {
+) -> Vec<(usize, Option<Symbol<'a>>)> {
+    let next = |span: &mut Option<Range<ElfAddress>>, (index, location): (usize, &Location)| {
+        let address = addresses[index];
         let code = address.filter(|_| location.role != Role::Data);
         // A caller at a function's last byte may belong to the next one.
         let is_inside = |(span, at): (&Range<_>, ElfAddress)| span.contains(&at) && at.0 + 1 < span.end.0;
@@ -187,9 +188,9 @@ fn symbols_at<'a>(
         let symbol = address.and_then(|address| symbol_at(image, location, address));
         let found = symbol.as_ref().zip(code).filter(|(symbol, at)| symbol.start <= *at);
         *span = found.map(|(symbol, at)| image.span_of(symbol, at));
-        Some(symbol)
+        Some((index, symbol))
     };
-    locations.par_iter().zip(addresses).with_min_len(1024).map_init(|| None, next).collect()
+    locations.par_iter().enumerate().with_min_len(1024).map_init(|| None, next).flatten_iter().collect()
 }
 
 fn symbol_at<'a>(image: &'a Image, location: &Location, address: ElfAddress) -> Option<Symbol<'a>> {

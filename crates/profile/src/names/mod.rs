@@ -5,11 +5,12 @@
 
 mod answer;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use answer::{Answers, Line};
+use answer::{Answers, Line, shown_address};
 use foldhash::HashMap;
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::SourceFile;
@@ -223,13 +224,9 @@ impl Names {
 
     /// Looks up the locations that follow those already known.
     pub(crate) fn extend(&mut self, files: &Files, new: &[Location]) {
-        let mut sorted = Vec::from_iter(new.iter().copied().zip((self.places.len() as u32..).map(LocationId)));
-        sorted.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.0.file == b.0.file));
-        let ask = |group: &&[(Location, LocationId)]| {
-            let locations = Vec::from_iter(group.iter().map(|&(location, _)| location));
-            Answers::new(&files[locations[0].file], &locations, self.detail)
-        };
+        let (sorted, ids) = in_order(new, self.places.len() as u32);
+        let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.file == b.file));
+        let ask = |locations: &&[Location]| Answers::new(&files[locations[0].file], locations, self.detail);
         // A thread that waits for the kernel's symbols can do nothing else, so it comes to those last.
         let mut answers: Vec<Answers> = by_file.par_iter().rev().with_max_len(1).map(ask).collect();
         answers.reverse();
@@ -237,28 +234,31 @@ impl Names {
         let unanswered = |&location| Place { location, elf_address: None, address: 0, frames: 0..0 };
         self.places.extend(new.iter().map(unanswered));
         self.named.resize(self.places.len(), false);
-        for (group, answers) in by_file.into_iter().zip(answers) {
-            self.take_in(group, answers);
+        self.frames.reserve(answers.iter().map(|answers| answers.frames.len()).sum());
+        let mut ids = &ids[..];
+        for answers in answers {
+            self.take_in(ids.split_off(..answers.places.len()).unwrap_or_default(), answers);
         }
     }
 
-    fn take_in(&mut self, group: &[(Location, LocationId)], answers: Answers) {
+    fn take_in(&mut self, ids: &[LocationId], answers: Answers) {
         let functions = Vec::from_iter(answers.functions.into_iter().map(|function| self.function_id(function)));
         let source_files = Vec::from_iter(answers.source_files.into_iter().map(|file| self.source_file_id(file)));
         let mut frames = answers.frames.into_iter();
-        for (&(location, id), answer) in group.iter().zip(answers.places) {
+        for (&id, answer) in ids.iter().zip(answers.places) {
             let start = self.frames.len() as u32;
-            self.frames.extend(frames.by_ref().take(answer.frame_count).map(|(function, line)| Frame {
+            self.frames.extend(frames.by_ref().take(answer.frame_count as usize).map(|(function, line)| Frame {
                 location: id,
-                function: functions[function],
-                line: line.map(|Line { file, line }| SourceLine { file: source_files[file], line }),
+                function: functions[function as usize],
+                line: line.map(|Line { file, line }| SourceLine { file: source_files[file as usize], line }),
             }));
+            let location = self.places[id.index()].location;
             let physical = self.function(self.frames[self.frames.len() - 1].function);
             self.named[id.index()] = physical.kind == FunctionKind::Symbol || location.role == Role::Mark;
             self.places[id.index()] = Place {
                 location,
                 elf_address: answer.elf_address,
-                address: answer.address,
+                address: shown_address(&location, answer.elf_address),
                 frames: start..self.frames.len() as u32,
             };
         }
@@ -281,4 +281,16 @@ impl Names {
             SourceFileId(self.source_files.len() as u32 - 1)
         })
     }
+}
+
+/// Locations in order, with their ids, which count from `first`. Without stacks, they mostly come in order.
+fn in_order(locations: &[Location], first: u32) -> (Cow<'_, [Location]>, Vec<LocationId>) {
+    let ids = (first..).map(LocationId).take(locations.len());
+    if locations.is_sorted() {
+        return (locations.into(), ids.collect());
+    }
+    let mut pairs = Vec::from_iter(locations.iter().copied().zip(ids));
+    pairs.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let (sorted, ids): (Vec<_>, _) = pairs.into_iter().unzip();
+    (sorted.into(), ids)
 }
