@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
+use perfx_profile::parallel::drop_later;
 use perfx_profile::query::{ChainOrder, Picker, Side, Stacks};
 use perfx_profile::stream::Slice;
 use perfx_view::export::firefox::Firefox;
@@ -13,7 +14,7 @@ use perfx_view::export::parquet::Parquet;
 use perfx_view::export::pprof::Pprof;
 
 use super::analysis::{Folded, NO_SAMPLES, Needed, SourceOptions, Sources};
-use crate::cli::{Command, Content, Context, Destination, FromValue, Operands, Options};
+use crate::cli::{Command, Content, Context, Destination, FromValue, Operands, Options, leave_to_exit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
@@ -93,6 +94,7 @@ impl Command for Export {
         if !has_samples {
             context.terminal.warn(NO_SAMPLES);
         }
+        leave_to_exit(sources);
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -105,6 +107,7 @@ fn fold_each(sources: &mut Sources, in_full: bool, mut add: impl FnMut(&Folded, 
         let picker = folded.picker(&sources.sieve);
         has_samples |= picker.rows(&folded.profile, &folded.names).next().is_some();
         add(&folded, &picker);
+        drop_later(folded);
     }
     Ok(has_samples)
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
+use perfx_profile::parallel::drop_later;
 use perfx_profile::query::{ChainOrder, FlameGraph, Pairing, Scope, Side, Sieve, Stacks, Wording};
 use perfx_view::export::folded;
 use perfx_view::flamegraph::{MOST_BOXES, Page, svg};
 
 use super::analysis::{Folded, NO_SAMPLES, Opened, SourceOptions, Sources};
-use crate::cli::{Command, Content, Context, Operands, Options};
+use crate::cli::{Command, Content, Context, Operands, Options, leave_to_exit};
 
 #[derive(Default)]
 pub struct Flamegraph {
@@ -61,6 +62,8 @@ impl Command for Flamegraph {
         if output != *"-" {
             context.terminal.say(format_args!("Wrote {}; open it in a browser.", output.display()));
         }
+        leave_to_exit((graph, picture));
+        leave_to_exit((stacks, sources));
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -89,6 +92,7 @@ fn read_all(sources: &mut Sources, has_base: bool, stacks: &mut Stacks) -> Resul
                     compared.push((side, folded));
                 } else {
                     stacks.add_profile(side, &folded.profile, &folded.names, &folded.picker(&sources.sieve), None);
+                    drop_later(folded);
                 }
                 name
             }

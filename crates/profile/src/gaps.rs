@@ -42,10 +42,8 @@ impl Gaps {
 
     /// Counts every sample of a slice.
     pub fn count_slice(&mut self, slice: &Slice) {
-        for chunk in slice.chunks() {
-            for (item, location) in chunk.items.iter().filter_map(|item| Some((item, item.location?))) {
-                self.count(slice.names, location, chunk.stack(item).iter().map(|frame| frame.location), 1);
-            }
+        for (location, stack) in slice.stacks() {
+            self.count(slice.names, location, stack.iter().map(|frame| frame.location), 1);
         }
     }
 

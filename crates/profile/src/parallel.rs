@@ -8,6 +8,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Frees a large value on another thread, since that is a wait that ends in nothing the user sees.
+pub fn drop_later(value: impl Send + 'static) {
+    // Where no thread can be had, this frees it at once.
+    drop(std::thread::Builder::new().spawn(move || drop(value)));
+}
+
 /// The bytes at which a worker forgets a table that only saves it work. Many workers get less each.
 pub(crate) fn largest_memo() -> usize {
     ((256 << 20) / rayon::current_num_threads()).clamp(4 << 20, 32 << 20)

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use perfx_data::branch::BranchFlags;
 use perfx_data::wire::Words;
 use perfx_data::{EventId, Header, Summary};
+use rayon::prelude::*;
 
 use crate::intern::Interner;
 use crate::rows::{AllRows, Share};
@@ -184,10 +185,15 @@ impl Profile {
 
     /// How many samples lack a name or a whole stack.
     pub fn gaps(&self, names: &Names) -> Gaps {
-        let mut gaps = Gaps::default();
-        for row in self.rows() {
+        let count = |mut gaps: Gaps, index| {
+            let row = self.rows.get(index);
             gaps.count(names, row.location, row.stack.iter().copied(), row.cost.samples);
-        }
-        gaps
+            gaps
+        };
+        let rows = (0..self.rows().len()).into_par_iter().with_min_len(4096);
+        rows.fold(Gaps::default, count).reduce(Gaps::default, |mut all, more| {
+            all.add(&more);
+            all
+        })
     }
 }

@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 
 use perfx_profile::Cost;
+use perfx_profile::parallel::drop_later;
 use perfx_profile::query::{Change, Comparison, Computation, DiffQuery, Difference, PairedRow, Pairing, Scope};
+use rayon::prelude::*;
 
 use crate::report::table::{elided, without_separator};
 use crate::text::{Text, escape, heat_color, percent};
@@ -82,6 +84,7 @@ impl Printer<'_> {
                 self.row(&columns, number, row, &mut text);
             }
             out.write_all(&text)?;
+            drop_later(columns);
         }
         Ok(())
     }
@@ -126,14 +129,15 @@ impl Printer<'_> {
             for (_, figure) in figures.into_iter().filter(|&(shown, _)| shown) {
                 let (title, width) = self.title(figure, side);
                 let title = if comparison.totals.len() > 2 { format!("{title}/{side}") } else { title.into() };
-                let cells = comparison.rows.iter().map(|row| self.cell(figure, side, row, &comparison.totals));
+                let cells = comparison.rows.par_iter().map(|row| self.cell(figure, side, row, &comparison.totals));
                 columns.push(Column::new(title, cells.collect(), width, Some((figure, side))));
             }
         }
         let keys = Vec::from_iter(self.diff.query.table.keys());
         for (index, key) in keys.iter().enumerate() {
-            let texts = comparison.rows.iter().map(|row| without_separator(&row.texts[index], separator.as_deref()));
-            let cells = Vec::from_iter(texts.map(String::from));
+            let texts =
+                comparison.rows.par_iter().map(|row| without_separator(&row.texts[index], separator.as_deref()));
+            let cells: Vec<_> = texts.map(String::from).collect();
             let is_chosen = keys.len() > 1 && elided(&self.diff.query).any(|(name, _)| name == key.name);
             let has_other_key = index + 1 < keys.len() || columns.last().is_some_and(|last| last.figure.is_none());
             if !(is_chosen && has_other_key && cells.iter().all(|cell| *cell == cells[0])) {

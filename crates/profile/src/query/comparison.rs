@@ -12,6 +12,7 @@ use super::keys::Naming;
 use super::noise::{Evidence, Test};
 use super::{Histogram, Pairing, Query, Scope, SortKey};
 use crate::Cost;
+use crate::parallel::drop_later;
 
 /// How a row is set against its baseline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,13 +101,14 @@ impl Comparison {
         let mut rows = pair_rows(scopes, pairing, &Vec::from_iter(query.table.keys()), &tables);
         let test = Test::new(rows.len() * (totals.iter().flatten().count() - 1));
         rows.retain(|row| !diff.baseline_only || row.costs[0].samples > 0);
-        for row in &mut rows {
+        rows.par_iter_mut().for_each(|row| {
             let change = |side: usize| {
                 let (old, new) = ((row.costs[0], totals[0]?), (row.costs[side], totals[side]?));
                 (side > 0 && old.0.samples + new.0.samples > 0).then(|| diff.computation.change(old, new, test))
             };
             row.changes = (0..scopes.len()).map(change).collect();
-        }
+        });
+        drop_later(tables);
         rows.par_sort_by(|a, b| diff.compare(a, b));
         Self { event, totals, rows }
     }

@@ -15,6 +15,8 @@ const ADMITTED: Marks = 1;
 const FOCUSED: Marks = 2;
 const IGNORED: Marks = 4;
 
+const CHUNKS_AT_ONCE: usize = 64;
+
 /// Conditions on samples.
 ///
 /// As in pprof, a pattern matches a frame by its function's name, its source file's path or its binary's path.
@@ -123,6 +125,18 @@ impl<'a> Picker<'a> {
             let row = Row { stack: &row.stack[skipped.into()..], ..row };
             let is_kept = self.admits(row.event, row.location, row.stack.iter().copied());
             (is_kept && self.sieve.filter.admits_row(profile, &row)).then_some(row)
+        })
+    }
+
+    /// Gives `take` the samples of a slice that are kept, in order and some thousands at a time.
+    pub fn take_samples<E>(&self, slice: &Slice, mut take: impl FnMut(&[Picked]) -> Result<(), E>) -> Result<(), E> {
+        let mut chunks = Vec::from_iter((0..CHUNKS_AT_ONCE).map(|_| Chunk::default()));
+        (0..slice.chunk_count()).step_by(CHUNKS_AT_ONCE).try_for_each(|first| {
+            let gathered = chunks.par_iter_mut().zip(first..slice.chunk_count()).flat_map_iter(|(chunk, index)| {
+                slice.gather(index, chunk);
+                self.samples(slice, chunk)
+            });
+            take(&gathered.collect::<Vec<_>>())
         })
     }
 

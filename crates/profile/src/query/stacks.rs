@@ -15,6 +15,9 @@ use super::{Caption, Category, ChainOrder, Pairing, Picker, Sieve};
 use crate::intern::Texts;
 use crate::{Cost, LocationId, Names, Profile, Row};
 
+/// Fewer rows are not worth a task.
+const LEAST_SHARE: usize = 256;
+
 /// Which of two profiles that are compared a stack belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -51,7 +54,7 @@ pub struct Stacks {
     stacks: Vec<(Range<usize>, Costs)>,
 }
 
-/// The sites of one recording's locations, each found when it is first met.
+/// The sites of one recording's locations.
 struct Translation<'a> {
     profile: &'a Profile,
     names: &'a Names,
@@ -63,16 +66,12 @@ struct Translation<'a> {
 }
 
 impl Translation<'_> {
-    /// How many sites a location has.
-    #[inline]
-    fn count(&mut self, location: LocationId, stacks: &mut Stacks) -> usize {
-        if self.shapes[location.index()].is_empty() {
-            self.translate(location, stacks);
-        }
-        self.shapes[location.index()].len()
+    /// How many steps a row has.
+    fn length(&self, row: &Row) -> usize {
+        1 + row.stack.iter().chain([&row.location]).map(|location| self.shapes[location.index()].len()).sum::<usize>()
     }
 
-    /// Writes the steps of a row whose locations have been counted.
+    /// Writes them.
     fn write(&self, thread: u32, row: &Row, order: ChainOrder, steps: &mut [u32]) {
         let mut next = 1;
         steps[0] = thread;
@@ -98,7 +97,7 @@ impl Translation<'_> {
             });
             self.sites.push(stacks.site(Site { caption, line }));
         }
-        self.shapes[location.index()] = start..self.sites.len() as u32;
+        self.shapes.push(start..self.sites.len() as u32);
     }
 }
 
@@ -136,26 +135,24 @@ impl Stacks {
             names,
             captions: vec![None; names.functions().len()],
             source_files: HashMap::default(),
-            shapes: vec![0..0; names.place_count()],
+            shapes: Vec::new(),
             sites: Vec::new(),
         };
-        let (mut threads, mut rows, mut end) = (HashMap::default(), Vec::new(), self.steps.len());
-        for row in picker.rows(profile, names) {
-            let thread = *threads.entry(row.thread).or_insert_with(|| {
-                self.bare_site(Caption::bare(&profile.thread_names.shown(row.thread), Category::Other))
-            });
-            let locations = row.stack.iter().chain([&row.location]);
-            let length = 1 + locations.map(|&location| translation.count(location, self)).sum::<usize>();
-            self.push_stack(end..end + length, row.cost, side);
-            rows.push((thread, row, length));
-            end += length;
-        }
-        let start = self.steps.len();
+        (0..names.place_count() as u32).for_each(|location| translation.translate(LocationId(location), self));
+        let rows = Vec::from_iter(picker.rows(profile, names));
+        let lengths: Vec<_> = rows.par_iter().with_min_len(LEAST_SHARE).map(|row| translation.length(row)).collect();
+        let (mut threads, start) = (HashMap::default(), self.steps.len());
+        let end = rows.iter().zip(&lengths).fold(start, |next, (row, length)| {
+            let name = || self.bare_site(Caption::bare(&profile.thread_names.shown(row.thread), Category::Other));
+            threads.entry(row.thread).or_insert_with(name);
+            self.push_stack(next..next + length, row.cost, side);
+            next + length
+        });
         self.steps.par_extend(rayon::iter::repeat_n(0, end - start).with_min_len(1 << 16));
         let mut rest = &mut self.steps[start..];
-        let places = Vec::from_iter(rows.iter().map(|&(.., length)| rest.split_off_mut(..length).unwrap_or_default()));
-        let write = |((thread, row, _), steps): (&(u32, Row, _), _)| translation.write(*thread, row, self.order, steps);
-        rows.par_iter().zip(places).with_min_len(256).for_each(write);
+        let places = Vec::from_iter(lengths.iter().map(|&length| rest.split_off_mut(..length).unwrap_or_default()));
+        let write = |(row, steps): (&Row, _)| translation.write(threads[&row.thread], row, self.order, steps);
+        rows.par_iter().zip(places).with_min_len(LEAST_SHARE).for_each(write);
         let Some((pairing, index)) = pairing else { return };
         for caption in &self.captions[first_caption..] {
             let mut in_base = Caption { file: pairing.file_name(index, &caption.file).into(), ..caption.clone() };

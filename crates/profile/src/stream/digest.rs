@@ -75,6 +75,14 @@ impl Digest {
         &self.tables.entries[self.done..]
     }
 
+    /// The location and the stack of an entry that is a sample.
+    #[inline]
+    pub fn stack(&self, entry: &Entry) -> Option<(LocationId, &[StackFrame])> {
+        let stack = self.tables.extras.get(entry.extras as usize).map_or(0..0, |extras| extras.stack.clone());
+        let frames = &self.tables.frames[stack.start as usize..stack.end as usize];
+        (entry.location.0 != NONE).then_some((entry.location, frames))
+    }
+
     /// Adds an entry to a chunk. `number` is this digest's in the slice.
     #[inline(always)]
     pub fn expand(&self, entry: &Entry, number: u32, chunk: &mut Chunk) {

@@ -16,7 +16,7 @@ use perfx_data::{Block, Error, EventId, Header, Moment, Record, RecordType, Samp
 use rayon::prelude::*;
 
 use crate::backlog::Backlog;
-use crate::parallel::Workers;
+use crate::parallel::{Workers, drop_later};
 use crate::{Files, Location, LocationId, Names, Session, Thread, Timeline};
 
 /// A chunk is about this many bytes of records, so that its text stays in the core's own cache.
@@ -178,6 +178,15 @@ impl<'a> Slice<'a> {
         })
     }
 
+    /// The location and the stack of each sample, in no order. This is quicker than gathering chunks.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = (LocationId, &'a [StackFrame])> {
+        let last = self.spans.last().map_or(Moment(0), |&(last, _)| last);
+        self.digests.iter().flat_map(move |digest| {
+            let entries = &digest.entries()[..count_until(digest.entries(), last)];
+            entries.iter().filter_map(|entry| digest.stack(entry))
+        })
+    }
+
     /// The block and the offset in it of an item's record.
     #[inline]
     pub fn origin(&self, item: &Item) -> (&'a Block, u32) {
@@ -313,8 +322,7 @@ impl Session<'_> {
         outbox.hand_out(&timeline, &spare_tables, &mut consume)?;
         timeline.let_go();
         let streamed = Streamed { header: outbox.header.clone(), summary: summary?, files: timeline.files };
-        // Freeing these one by one is a wait that ends in nothing the user sees.
-        std::thread::spawn(move || drop((outbox, spare_tables, workers)));
+        drop_later((outbox, spare_tables, workers));
         Ok(streamed)
     }
 }

@@ -4,15 +4,18 @@
 //! place for source lines or inline frames.
 
 mod tables;
+mod tree;
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
 use perfx_data::{Header, features};
-use perfx_profile::parallel::{Workers, in_order};
+use perfx_profile::parallel::{Workers, drop_later, in_order};
 use perfx_profile::query::{Category, Picked, Picker};
 use perfx_profile::stream::Slice;
-use perfx_profile::{CodeFile, Thread};
+use perfx_profile::{CodeFile, FileId, Thread};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tables::{Tables, Written};
@@ -74,7 +77,8 @@ struct Track {
 #[derive(Default)]
 pub struct Firefox {
     tracks: Vec<Track>,
-    libraries: Numbering<Library>,
+    /// By the index of a recording, and its file.
+    libraries: HashMap<(usize, FileId), Library>,
     recording: usize,
     /// Of the recording at hand: the index of each track by id and birth, and the time of the first sample.
     indexes: HashMap<(i32, u32), usize>,
@@ -86,10 +90,29 @@ pub struct Firefox {
 impl Firefox {
     /// Adds the samples that `picker` keeps.
     pub fn add(&mut self, slice: &Slice, picker: &Picker) {
-        for chunk in slice.chunks() {
-            for picked in picker.samples(slice, &chunk) {
-                self.add_sample(&picked, slice);
-            }
+        let Ok(()) = picker.take_samples::<Infallible>(slice, |samples| {
+            let mut by_track = Vec::from_iter(samples.iter().map(|picked| (self.add_time(picked, slice), picked)));
+            by_track.sort_by_key(|&(track, _)| track);
+            self.add_stacks(&by_track, slice);
+            Ok(())
+        });
+    }
+
+    /// `samples` are sorted by the indexes of their tracks, each of which is a task.
+    fn add_stacks(&mut self, samples: &[(usize, &Picked)], slice: &Slice) {
+        let (mut tracks, mut next) = (self.tracks.iter_mut(), 0);
+        let mut tasks = Vec::from_iter(samples.chunk_by(|a, b| a.0 == b.0).filter_map(|own| {
+            let skipped = own[0].0 - std::mem::replace(&mut next, own[0].0 + 1);
+            let track = tracks.nth(skipped)?;
+            let known_files = track.tables.files().len();
+            Some((known_files, track, own))
+        }));
+        tasks.par_iter_mut().for_each(|(_, Track { stacks, tables, .. }, own)| {
+            stacks.extend(own.iter().map(|(_, picked)| tables.stack(picked, slice)));
+        });
+        for file in tasks.iter().flat_map(|(known, track, _)| track.tables.files().skip(*known)) {
+            let describe = || Library::new(&slice.timeline.files[file], slice.header);
+            self.libraries.entry((self.recording, file)).or_insert_with(describe);
         }
     }
 
@@ -99,7 +122,8 @@ impl Firefox {
         self.indexes.clear();
     }
 
-    fn add_sample(&mut self, picked: &Picked, slice: &Slice) {
+    /// Adds all of a sample but its stack. Returns the index of its track.
+    fn add_time(&mut self, picked: &Picked, slice: &Slice) -> usize {
         let thread = picked.item.thread;
         let index = *self.indexes.entry((thread.tid, thread.birth)).or_insert_with(|| {
             self.tracks.push(Track { recording: self.recording, ..Track::default() });
@@ -116,21 +140,27 @@ impl Firefox {
         track.times.push(time.max(track.times.last().copied().unwrap_or(0)));
         track.periods.push(picked.item.period);
         track.ran.push(!picked.sample.attr.counts_switches());
-        track.stacks.push(track.tables.stack(picked, slice, &mut self.libraries));
+        index
     }
 
     /// Writes the profile.
     pub fn write(self, quantity: &Quantity, out: &mut (dyn Write + Send)) -> io::Result<()> {
-        let start = json!({ "meta": self.meta(quantity), "libs": self.libraries.values, "pages": [], "counters": [] });
+        let mut libraries = Numbering::default();
+        let libraries_of = |track: &Track| {
+            Vec::from_iter(track.tables.files().map(|file| libraries.number(&self.libraries[&(track.recording, file)])))
+        };
+        let libraries_by_track = Vec::from_iter(self.tracks.iter().map(libraries_of));
+        let start = json!({ "meta": self.meta(quantity), "libs": libraries.values, "pages": [], "counters": [] });
         write!(out, "{},\"threads\":[", start.to_string().strip_suffix('}').unwrap_or_default())?;
         let owners = self.owners();
         let make = |index: usize, text: &mut Vec<u8>| {
             text.clear();
             text.extend((index > 0).then_some(b','));
-            let thread = ThreadJson::new(&self.tracks[index], &owners[index], quantity);
+            let thread = ThreadJson::new(&self.tracks[index], &owners[index], &libraries_by_track[index], quantity);
             serde_json::to_writer(text, &thread).expect("a vector takes everything");
         };
         in_order(self.tracks.len(), &Workers::default(), make, |text| out.write_all(text))?;
+        drop_later(self.tracks);
         out.write_all(b"]}\n")
     }
 
@@ -243,7 +273,7 @@ struct ThreadJson<'a> {
 }
 
 impl<'a> ThreadJson<'a> {
-    fn new(track: &'a Track, owner: &'a Owner, quantity: &Quantity) -> Self {
+    fn new(track: &'a Track, owner: &'a Owner, libraries: &[u32], quantity: &Quantity) -> Self {
         let periods = || track.periods.iter().copied();
         let samples = Samples {
             length: track.stacks.len(),
@@ -266,7 +296,7 @@ impl<'a> ThreadJson<'a> {
             "pausedRanges": [],
             "markers": { "length": 0, "category": [], "data": [], "endTime": [], "name": [], "phase": [], "startTime": [] },
         });
-        Self { name: &track.name, owner, samples, tables: track.tables.written(), rest }
+        Self { name: &track.name, owner, samples, tables: track.tables.written(libraries), rest }
     }
 }
 

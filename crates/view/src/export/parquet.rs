@@ -1,15 +1,16 @@
 //! Parquet: a row for each sample.
 //!
-//! Rows are gathered as numbers until they fill a row group, whose columns are then encoded in parallel and written.
-//! Memory therefore follows the number of distinct names and locations, and not that of samples.
+//! Rows are gathered as numbers until they fill a row group, whose columns are encoded in parallel while the next one
+//! fills. Memory therefore follows the number of distinct names and locations, and not that of samples.
 
 mod column;
 
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use column::{Column, Values};
+use column::{Column, Encoded, Values};
 use foldhash::HashMap;
 use parquet::basic::{Compression, Encoding};
 use parquet::errors::ParquetError;
@@ -17,6 +18,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use perfx_data::{EventId, features};
+use perfx_profile::parallel::drop_later;
 use perfx_profile::query::{Caption, Picked, Picker};
 use perfx_profile::stream::Slice;
 use perfx_profile::{FileId, FunctionId, FunctionKind, LocationId, SourceFileId, Thread};
@@ -57,8 +59,6 @@ struct Spot {
     symbol: Option<TextId>,
     file: Option<TextId>,
     line: Option<i32>,
-    /// A range of [`Known::frames`].
-    frames: Range<usize>,
 }
 
 /// The texts that one recording's things have been given.
@@ -72,7 +72,17 @@ struct Known {
     source_files: HashMap<SourceFileId, TextId>,
     /// By location.
     spots: Vec<Spot>,
+    /// By location, a range of `frames`. Stacks ask for nothing else.
+    frames_at: Vec<Range<u32>>,
     frames: Vec<TextId>,
+}
+
+impl Known {
+    #[inline]
+    fn frames(&self, location: LocationId) -> &[TextId] {
+        let Range { start, end } = self.frames_at[location.index()];
+        &self.frames[start as usize..end as usize]
+    }
 }
 
 /// The rows of one group, in the order of [`SCHEMA`].
@@ -117,12 +127,17 @@ impl Rows {
     }
 }
 
+/// Gives a group's columns, and the memory of its rows.
+type Encoder = JoinHandle<parquet::errors::Result<(Vec<Encoded>, Rows)>>;
+
 /// A Parquet file that is being written.
 pub struct Parquet<W: Write + Send> {
     writer: SerializedFileWriter<W>,
     texts: Numbering<Arc<str>>,
     known: Known,
     rows: Rows,
+    /// At work on the group before those.
+    encoding: Option<Encoder>,
 }
 
 impl<W: Write + Send> Parquet<W> {
@@ -137,7 +152,7 @@ impl<W: Write + Send> Parquet<W> {
             .set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
         let start = |schema| SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build()));
         let writer = parse_message_type(SCHEMA).and_then(start).map_err(io_error)?;
-        Ok(Self { writer, texts: Numbering::default(), known: Known::default(), rows: Rows::default() })
+        Ok(Self { writer, texts: Numbering::default(), known: Known::default(), rows: Rows::default(), encoding: None })
     }
 
     /// Adds the samples that `picker` keeps.
@@ -146,15 +161,15 @@ impl<W: Write + Send> Parquet<W> {
         for location in (self.known.spots.len() as u32..slice.names.place_count() as u32).map(LocationId) {
             self.learn(location, slice);
         }
-        for chunk in slice.chunks() {
-            for picked in picker.samples(slice, &chunk) {
-                self.add_row(&picked, slice);
+        picker.take_samples(slice, |samples| {
+            for picked in samples {
+                self.add_row(picked, slice);
                 if self.rows.period.len() >= MOST_ROWS || self.rows.stack.len() >= MOST_FRAMES {
-                    self.write_group().map_err(io_error)?;
+                    self.end_group().map_err(io_error)?;
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Says that the next slice is another recording's.
@@ -165,14 +180,17 @@ impl<W: Write + Send> Parquet<W> {
     /// Writes the last rows, and the footer.
     pub fn finish(mut self) -> io::Result<()> {
         if self.rows.period.len() > 0 {
-            self.write_group().map_err(io_error)?;
+            self.end_group().map_err(io_error)?;
         }
+        let last = self.encoding.take();
+        self.write_group(last).map_err(io_error)?;
+        drop_later((self.rows, self.texts, self.known));
         self.writer.close().map(drop).map_err(io_error)
     }
 
     fn learn(&mut self, location: LocationId, slice: &Slice) {
         let (Self { known, texts, .. }, names, files) = (self, slice.names, &slice.timeline.files);
-        let start = known.frames.len();
+        let start = known.frames.len() as u32;
         for frame in names.frames(location) {
             let name = || texts.number(Caption::name_of(names.function(frame.function), files)) as TextId;
             known.frames.push(*known.functions.entry(frame.function).or_insert_with(name));
@@ -188,7 +206,8 @@ impl<W: Write + Send> Parquet<W> {
         let line = own.line.and_then(|at| i32::try_from(at.line).ok()).filter(|&line| line > 0);
         let symbol =
             known.frames.last().copied().filter(|_| names.function(own.function).kind != FunctionKind::Address);
-        known.spots.push(Spot { dso, build_id, symbol, file, line, frames: start..known.frames.len() });
+        known.spots.push(Spot { dso, build_id, symbol, file, line });
+        known.frames_at.push(start..known.frames.len() as u32);
     }
 
     #[inline]
@@ -210,16 +229,27 @@ impl<W: Write + Send> Parquet<W> {
         rows.symbol.push_optional(spot.symbol);
         rows.file.push_optional(spot.file);
         rows.line.push_optional(spot.line);
-        rows.stack.push_list(picked.frames().map(|at| &known.frames[known.spots[at.location.index()].frames.clone()]));
+        rows.stack.push_list(picked.frames().map(|at| known.frames(at.location)));
     }
 
-    fn write_group(&mut self) -> parquet::errors::Result<()> {
-        let (schema, properties) = (self.writer.schema_descr().columns(), self.writer.properties());
-        let encode = |(values, column): (Values, _)| values.encode(column, properties, &self.texts.values);
-        let columns = self.rows.columns().into_par_iter().zip(schema).with_max_len(1);
-        let chunks: Vec<_> = columns.map(encode).collect::<Result<_, _>>()?;
+    fn end_group(&mut self) -> parquet::errors::Result<()> {
+        let (schema, properties) = (self.writer.schema_descr().columns().to_vec(), self.writer.properties().clone());
+        let (mut rows, texts) = (std::mem::take(&mut self.rows), self.texts.values.clone());
+        let encode = move || {
+            let columns = rows.columns().into_par_iter().zip(&schema).with_max_len(1);
+            let encode = |(values, column): (Values, _)| values.encode(column, &properties, &texts);
+            Ok((columns.map(encode).collect::<Result<_, _>>()?, rows))
+        };
+        let before = self.encoding.replace(std::thread::Builder::new().spawn(encode)?);
+        self.write_group(before)
+    }
+
+    fn write_group(&mut self, encoding: Option<Encoder>) -> parquet::errors::Result<()> {
+        let Some(encoding) = encoding else { return Ok(()) };
+        let columns;
+        (columns, self.rows) = encoding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let mut group = self.writer.next_row_group()?;
-        chunks.into_iter().try_for_each(|(bytes, about)| group.append_column(&bytes, about))?;
+        columns.into_iter().try_for_each(|(bytes, about)| group.append_column(&bytes, about))?;
         group.close().map(drop)
     }
 }

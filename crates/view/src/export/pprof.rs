@@ -4,11 +4,12 @@
 //! its ELF headers state, and pprof can disassemble it.
 
 mod proto;
+mod samples;
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use libdeflater::{CompressionLvl, Compressor};
 use perfx_data::features;
 use perfx_profile::query::{Caption, Category, Picker};
@@ -21,13 +22,12 @@ use super::{Numbering, Quantity, build_id, signed};
 const PAGE: u64 = 4096;
 /// Higher levels take twice the time for a tenth of the size.
 const GZIP_LEVEL: i32 = 2;
-const SAMPLES_IN_A_PIECE: usize = 1024;
 
 /// A profile in the making.
 pub struct Pprof {
     message: proto::Profile,
     /// Encoded, as profiles with nothing else. Protocol buffers that follow each other are one message.
-    samples: Vec<Vec<u8>>,
+    samples: Vec<u8>,
     total: Cost,
     strings: Numbering<Arc<str>>,
     /// By mapping: whether it is a main program's, and the period that was sampled in it.
@@ -58,28 +58,17 @@ impl Pprof {
         let rows = Vec::from_iter(picker.rows(profile, names));
         let id_of =
             self.add_locations(&rows, Ids { profile, names, mappings: <_>::default(), functions: <_>::default() });
-        let (order, mut labels) = (in_order(&rows, &id_of), HashMap::default());
-        for &&Row { thread, location, cost, .. } in &order {
-            labels.entry(thread).or_insert_with(|| self.labels(profile, thread));
+        let mut threads = Vec::from_iter(HashSet::from_iter(rows.iter().map(|row| row.thread)));
+        threads.sort_unstable_by_key(|thread| (thread.pid, thread.tid, thread.birth, thread.comm.map(|comm| comm.0)));
+        let labels = HashMap::from_iter(threads.into_iter().map(|thread| (thread, self.labels(profile, thread))));
+        for &Row { location, cost, .. } in &rows {
             let mapping = self.message.location[id_of[location.index()] as usize - 1].mapping_id.checked_sub(1);
             if let Some((_, period)) = mapping.map(|index| &mut self.prominence[index as usize]) {
                 *period = period.saturating_add(cost.period);
             }
             self.total += cost;
         }
-        let encode = |rows: &[&Row]| {
-            let (mut one, mut bytes) = (proto::Profile { sample: vec![<_>::default()], ..<_>::default() }, Vec::new());
-            for row in rows {
-                let proto::Sample { location_id, value, label } = &mut one.sample[0];
-                location_id.clear();
-                location_id.extend(ids_of(row, &id_of));
-                [signed(row.cost.samples), signed(row.cost.period)][..].clone_into(value);
-                label.clone_from(&labels[&row.thread]);
-                one.encode(&mut bytes).expect("a vector grows");
-            }
-            bytes
-        };
-        self.samples.par_extend(order.par_chunks(SAMPLES_IN_A_PIECE).map(encode));
+        samples::write(&rows, &id_of, &labels, &mut self.samples);
         self.add_times(profile);
     }
 
@@ -100,13 +89,13 @@ impl Pprof {
     }
 
     /// Adds the locations of some rows. Returns their ids, by location.
-    fn add_locations(&mut self, rows: &[Row], mut ids: Ids) -> Vec<u64> {
+    fn add_locations(&mut self, rows: &[Row], mut ids: Ids) -> Vec<u32> {
         let mut id_of = vec![0; ids.names.place_count()];
         rows.iter().flat_map(|row| row.stack.iter().chain([&row.location])).for_each(|at| id_of[at.index()] = 1);
         let mut used = Vec::from_iter((0..id_of.len() as u32).map(LocationId).filter(|at| id_of[at.index()] != 0));
         used.par_sort_unstable_by_key(|&at| ids.names.place(at).location);
         for location in used {
-            id_of[location.index()] = self.add_location(location, &mut ids);
+            id_of[location.index()] = self.add_location(location, &mut ids) as u32;
         }
         id_of
     }
@@ -178,36 +167,17 @@ impl Pprof {
         let unit = if quantity.is_time { "nanoseconds" } else { "count" };
         let types = [("samples", "count"), (&quantity.event, unit)];
         let types = types.map(|(kind, unit)| proto::ValueType { kind: self.string(kind), unit: self.string(unit) });
-        let Self { mut message, samples, total, strings, prominence } = self;
+        let Self { mut message, samples: mut plain, total, strings, prominence } = self;
         message.period = signed(total.period) / signed(total.samples).max(1);
         (message.sample_type, message.period_type) = (types.into(), Some(types[1]));
         // pprof takes the first mapping for the main program.
         message.mapping.sort_by_key(|mapping| std::cmp::Reverse(prominence[mapping.id as usize - 1]));
         message.string_table = strings.values.iter().map(|text| text.to_string()).collect();
 
-        let mut plain = message.encode_to_vec();
-        samples.into_iter().for_each(|piece| plain.extend(piece));
+        plain.extend(message.encode_to_vec());
         let mut compressor = Compressor::new(CompressionLvl::new(GZIP_LEVEL).unwrap_or_default());
         let mut packed = vec![0; compressor.gzip_compress_bound(plain.len())];
         let length = compressor.gzip_compress(&plain, &mut packed).map_err(io::Error::other)?;
         out.write_all(&packed[..length])
     }
-}
-
-/// The ids of a row's instruction and of its stack.
-fn ids_of<'a>(row: &'a Row, id_of: &'a [u64]) -> impl DoubleEndedIterator<Item = u64> + 'a {
-    [&row.location].into_iter().chain(row.stack).map(|location| id_of[location.index()])
-}
-
-/// Samples that start alike compress better, and their order must not be the fold's.
-fn in_order<'r, 'a>(rows: &'r [Row<'a>], id_of: &[u64]) -> Vec<&'r Row<'a>> {
-    let key = |row: &Row| {
-        let Thread { pid, tid, birth, comm } = row.thread;
-        // As bytes, long stacks that start alike are compared many frames at a time.
-        let from_root = Vec::from_iter(ids_of(row, id_of).rev().map(|id| (id as u32).to_be_bytes())).into_flattened();
-        (pid, tid, birth, comm.map(|comm| comm.0), from_root, row.cost.period, row.cost.samples)
-    };
-    let mut order = Vec::from_iter(rows);
-    order.par_sort_by_cached_key(|row| key(row));
-    order
 }

@@ -4,6 +4,7 @@
 //! because libxml2, which many viewers use, refuses a text of over ten megabytes.
 
 use perfx_profile::query::{Category, FlameBox};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
@@ -12,12 +13,13 @@ use crate::export::Numbering;
 const LONGEST_PIECE: usize = 4 << 20;
 
 pub fn json(picture: &Picture) -> String {
-    let mut json = Vec::new();
-    json.format(format_args!("{{\"about\":{},", about(picture)));
-    write_labels(picture.graph, &mut json);
-    write_runs(picture, &mut json);
-    let json = String::from_utf8_lossy(json.text("}"));
-    let (mut rest, mut out) = (&*json, String::new());
+    let head = || pieces(&format!("{{\"about\":{},{},", about(picture), labels(picture.graph)));
+    let (head, runs) = rayon::join(head, || pieces(&String::from_utf8_lossy(runs(picture).text("}"))));
+    head + &runs
+}
+
+fn pieces(mut rest: &str) -> String {
+    let mut out = String::new();
     while !rest.is_empty() {
         let piece;
         (piece, rest) = rest.split_at(rest.floor_char_boundary(LONGEST_PIECE));
@@ -47,36 +49,31 @@ fn about(picture: &Picture) -> Value {
 
 /// `labels` has three numbers for each: a caption, the text of a source file, and a line. `captions` has five: the
 /// texts of a name, its [`Stem`] and a binary, a category, and the stem's own length. Text 0 is empty.
-fn write_labels(graph: &FlameGraph, out: &mut Vec<u8>) {
+fn labels(graph: &FlameGraph) -> String {
     let (mut texts, mut captions) = (Numbering::<Cow<str>>::default(), Numbering::default());
     texts.number("".into());
     let labels = Vec::from_iter(graph.labels.iter().flat_map(|label| {
         let (file, line) = label.line.unwrap_or_default();
         [captions.number(label.caption), texts.number(escape(file)), line]
     }));
-    let captions = Vec::from_iter(captions.values.iter().flat_map(|caption| {
-        let name = escape(&caption.name);
-        let stem = Stem::new(&name);
-        let [name, stem_text, file] = [name, stem.text.into(), escape(&caption.file)].map(|text| texts.number(text));
+    let stems: Vec<_> = captions.values.par_iter().map(|caption| Stem::new(&escape(&caption.name))).collect();
+    let captions = Vec::from_iter(captions.values.iter().zip(stems).flat_map(|(caption, stem)| {
+        let [name, stem_text, file] =
+            [escape(&caption.name), stem.text.into(), escape(&caption.file)].map(|text| texts.number(text));
         [name, stem_text, file, caption.category as u32, stem.own_length as u32]
     }));
-    out.format(format_args!(
-        "\"texts\":{},\"captions\":{},\"labels\":{},",
-        json!(texts.values),
-        json!(captions),
-        json!(labels)
-    ));
+    format!("\"texts\":{},\"captions\":{},\"labels\":{}", json!(texts.values), json!(captions), json!(labels))
 }
 
 /// Most boxes are just as wide as the one above. A run of such boxes is one array: its depth below the root, its distance from the
 /// left of its parent or the right of its last sibling, its period, samples and base period, its last box's own period
 /// and own base period, its paint or -1 for that of each category, and then the label of each box.
-fn write_runs(picture: &Picture, out: &mut Vec<u8>) {
+fn runs(picture: &Picture) -> Vec<u8> {
     let goes_on = |a: &FlameBox<u32>, b: &FlameBox<u32>| {
         b.depth == a.depth + 1 && a.total == b.total && a.own == Costs::default()
     };
     // By depth, where the next box would start.
-    let mut edges = vec![0];
+    let (mut edges, mut out) = (vec![0], Vec::new());
     out.text("\"runs\":[");
     for (index, run) in picture.graph.boxes[1..].chunk_by(goes_on).enumerate() {
         let (first, last) = (run[0], run[run.len() - 1]);
@@ -94,4 +91,5 @@ fn write_runs(picture: &Picture, out: &mut Vec<u8>) {
         out.text("]");
     }
     out.text("]");
+    out
 }

@@ -1,5 +1,6 @@
 //! One thread's stacks, frames, functions and strings. Each table refers to the next by index.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,7 +11,8 @@ use perfx_profile::{FileId, FunctionId, LocationId, SourceFileId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Library, Numbering};
+use super::Numbering;
+use super::tree::Tree;
 
 /// The type of a resource that is a library.
 const LIBRARY: u32 = 1;
@@ -35,34 +37,33 @@ struct Function {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Resource {
     name: u32,
-    library: u32,
+    file: FileId,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Symbol {
     name: u32,
-    library: u32,
+    resource: u32,
     address: u64,
 }
 
 #[derive(Default)]
 pub struct Tables {
-    /// A prefix and a frame.
-    stacks: Numbering<(Option<u32>, u32)>,
+    /// Of frames.
+    stacks: Tree,
     frames: Numbering<Frame>,
     functions: Numbering<Function>,
     resources: Numbering<Resource>,
     symbols: Numbering<Symbol>,
     strings: Numbering<Arc<str>>,
-    /// The stack that a prefix and all the frames of a location make.
-    steps: HashMap<(Option<u32>, LocationId), u32>,
     /// The locations of the last sample, outermost first, each with the stack up to it. The next mostly starts alike.
     last: Vec<(LocationId, Option<u32>)>,
-    /// Outermost first.
-    frames_at: HashMap<LocationId, Vec<u32>>,
+    /// A range of `frame_lists`.
+    frames_at: HashMap<LocationId, Range<u32>>,
+    /// The frames of one location after another, outermost first.
+    frame_lists: Vec<u32>,
     /// With the one source file that the format allows a function.
     function_of: HashMap<FunctionId, (u32, Option<SourceFileId>)>,
-    resource_of: HashMap<FileId, u32>,
 }
 
 /// The tables as the format has them. The long one is not copied into JSON values.
@@ -87,12 +88,11 @@ struct StackTable {
 impl Tables {
     /// The index of a sample's stack.
     #[inline]
-    pub fn stack(&mut self, picked: &Picked, slice: &Slice, libraries: &mut Numbering<Library>) -> u32 {
+    pub fn stack(&mut self, picked: &Picked, slice: &Slice) -> u32 {
         let mut stack = None;
         for (depth, location) in picked.frames().rev().map(|frame| frame.location).enumerate() {
             if self.last.get(depth).is_none_or(|&(known, _)| known != location) {
-                let known = self.steps.get(&(stack, location)).copied();
-                let step = (location, known.or_else(|| self.add_step(stack, location, slice, libraries)));
+                let step = (location, self.step(stack, location, slice));
                 self.last.truncate(depth);
                 self.last.push(step);
             }
@@ -101,32 +101,19 @@ impl Tables {
         stack.unwrap_or_default()
     }
 
-    fn add_step(
-        &mut self,
-        prefix: Option<u32>,
-        location: LocationId,
-        slice: &Slice,
-        libraries: &mut Numbering<Library>,
-    ) -> Option<u32> {
-        if !self.frames_at.contains_key(&location) {
-            let frames = self.add_frames(location, slice, libraries);
-            self.frames_at.insert(location, frames);
-        }
-        let frames = self.frames_at[&location].iter();
-        let stack = frames.fold(prefix, |prefix, &frame| Some(self.stacks.number((prefix, frame))))?;
-        self.steps.insert((prefix, location), stack);
-        Some(stack)
+    /// The stack that a prefix and all the frames of a location make.
+    fn step(&mut self, prefix: Option<u32>, location: LocationId, slice: &Slice) -> Option<u32> {
+        let range = self.frames_at.get(&location).cloned().unwrap_or_else(|| self.add_frames(location, slice));
+        let frames = self.frame_lists[range.start as usize..range.end as usize].iter();
+        frames.fold(prefix, |prefix, &frame| Some(self.stacks.child(prefix, frame)))
     }
 
-    fn add_frames(&mut self, location: LocationId, slice: &Slice, libraries: &mut Numbering<Library>) -> Vec<u32> {
+    fn add_frames(&mut self, location: LocationId, slice: &Slice) -> Range<u32> {
         let (names, files) = (slice.names, &slice.timeline.files);
         let physical = names.function(names.own_frame(location).function);
         let resource = (physical.file != FileId::UNKNOWN).then(|| {
-            *self.resource_of.entry(physical.file).or_insert_with(|| {
-                let library = libraries.number(Library::new(&files[physical.file], slice.header));
-                self.resources
-                    .number(Resource { name: self.strings.number(files[physical.file].name().into()), library })
-            })
+            self.resources
+                .number(Resource { name: self.strings.number(files[physical.file].name().into()), file: physical.file })
         });
         let (category, mut symbol) = (Category::of(physical, files) as u32, None);
         let frames = (0..).zip(names.frames(location).iter().rev()).map(|(inline_depth, frame)| {
@@ -140,66 +127,76 @@ impl Tables {
                 // Profiles get shared, and the kernel's addresses are a secret.
                 let address = if physical.mode == CpuMode::User && physical.size > 0 { physical.start } else { 0 };
                 let name = self.functions.values[function as usize].name;
-                let library = self.resources.values[resource as usize].library;
-                symbol = Some(self.symbols.number(Symbol { name, library, address }));
+                symbol = Some(self.symbols.number(Symbol { name, resource, address }));
             }
             let line = frame.line.filter(|at| at.line > 0 && Some(at.file) == source_file).map(|at| at.line);
             self.frames.number(Frame { function, line, inline_depth, symbol, category })
         });
-        frames.collect()
+        let start = self.frame_lists.len() as u32;
+        self.frame_lists.extend(frames);
+        self.frames_at.entry(location).or_insert(start..self.frame_lists.len() as u32).clone()
     }
 
-    pub fn written(&self) -> Written<'_> {
-        let (prefix, frame) = self.stacks.values.iter().copied().unzip();
-        let (null, zero, no) = (Value::Null, json!(0), json!(false));
+    /// The files that its code is in, in the order of first use.
+    pub fn files(&self) -> impl ExactSizeIterator<Item = FileId> {
+        self.resources.values.iter().map(|resource| resource.file)
+    }
+
+    /// `libraries` has the profile's number for each of [`Self::files`].
+    pub fn written(&self, libraries: &[u32]) -> Written<'_> {
+        let (prefix, frame): (Vec<_>, _) = self.stacks.nodes().unzip();
         Written {
-            stack_table: StackTable { length: self.stacks.values.len(), prefix, frame },
-            frame_table: table(
-                &self.frames,
-                &[
-                    ("func", |frame| frame.function.into()),
-                    ("line", |frame| frame.line.into()),
-                    ("inlineDepth", |frame| frame.inline_depth.into()),
-                    ("nativeSymbol", |frame| frame.symbol.into()),
-                    ("category", |frame| frame.category.into()),
-                ],
-                &[("address", &json!(-1)), ("subcategory", &zero), ("innerWindowID", &zero), ("column", &null)],
-            ),
-            func_table: table(
-                &self.functions,
-                &[
-                    ("name", |function| function.name.into()),
-                    ("resource", |function| function.resource.map_or(-1, i64::from).into()),
-                    ("fileName", |function| function.source_file.into()),
-                ],
-                &[("isJS", &no), ("relevantForJS", &no), ("lineNumber", &null), ("columnNumber", &null)],
-            ),
-            resource_table: table(
-                &self.resources,
-                &[("name", |resource| resource.name.into()), ("lib", |resource| resource.library.into())],
-                &[("host", &null), ("type", &json!(LIBRARY))],
-            ),
-            native_symbols: table(
-                &self.symbols,
-                &[
-                    ("name", |symbol| symbol.name.into()),
-                    ("libIndex", |symbol| symbol.library.into()),
-                    ("address", |symbol| symbol.address.into()),
-                ],
-                &[("functionSize", &null)],
-            ),
+            stack_table: StackTable { length: prefix.len(), prefix, frame },
+            frame_table: Table::new(&self.frames.values)
+                .column("func", |frame| frame.function)
+                .column("line", |frame| frame.line)
+                .column("inlineDepth", |frame| frame.inline_depth)
+                .column("nativeSymbol", |frame| frame.symbol)
+                .column("category", |frame| frame.category)
+                .column("address", |_| -1)
+                .column("subcategory", |_| 0)
+                .column("innerWindowID", |_| 0)
+                .column("column", |_| ())
+                .columns,
+            func_table: Table::new(&self.functions.values)
+                .column("name", |function| function.name)
+                .column("resource", |function| function.resource.map_or(-1, i64::from))
+                .column("fileName", |function| function.source_file)
+                .column("isJS", |_| false)
+                .column("relevantForJS", |_| false)
+                .column("lineNumber", |_| ())
+                .column("columnNumber", |_| ())
+                .columns,
+            resource_table: Table::new(&Vec::from_iter(self.resources.values.iter().zip(libraries)))
+                .column("name", |(resource, _)| resource.name)
+                .column("lib", |&(_, &library)| library)
+                .column("host", |_| ())
+                .column("type", |_| LIBRARY)
+                .columns,
+            native_symbols: Table::new(&self.symbols.values)
+                .column("name", |symbol| symbol.name)
+                .column("libIndex", |symbol| libraries[symbol.resource as usize])
+                .column("address", |symbol| symbol.address)
+                .column("functionSize", |_| ())
+                .columns,
             string_array: self.strings.values.iter().map(|text| &**text).collect(),
         }
     }
 }
 
-/// A column's name, and its value in a row.
-type Column<T> = (&'static str, fn(&T) -> Value);
+/// Makes an object with an array for each column.
+struct Table<'a, T> {
+    rows: &'a [T],
+    columns: Value,
+}
 
-/// An array for each column, some of which are `constant`.
-fn table<T>(rows: &Numbering<T>, columns: &[Column<T>], constant: &[(&str, &Value)]) -> Value {
-    let length = rows.values.len();
-    let columns = columns.iter().map(|&(name, cell)| (name, Value::from_iter(rows.values.iter().map(cell))));
-    let constant = constant.iter().map(|&(name, value)| (name, vec![value.clone(); length].into()));
-    Value::from_iter(columns.chain(constant).chain([("length", length.into())]))
+impl<'a, T> Table<'a, T> {
+    fn new(rows: &'a [T]) -> Self {
+        Self { rows, columns: json!({ "length": rows.len() }) }
+    }
+
+    fn column<C: Into<Value>>(mut self, name: &str, cell: impl Fn(&T) -> C) -> Self {
+        self.columns[name] = self.rows.iter().map(cell).collect();
+        self
+    }
 }

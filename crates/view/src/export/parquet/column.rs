@@ -19,14 +19,17 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type};
 
 use super::TextId;
 
+/// The levels of this many lists stay in the cache.
+const LISTS_AT_ONCE: usize = 512;
+
 /// The values of some rows.
 #[derive(Default)]
 pub struct Column<T> {
     values: Vec<T>,
-    /// In an optional column, 0 for each null and 1 for each value. In a list, 1 for each element.
+    /// In an optional column, 0 for each null and 1 for each value.
     definitions: Vec<i16>,
-    /// In a list, 0 for each row's first element and 1 for the others.
-    repetitions: Vec<i16>,
+    /// In a column of lists, the length of each.
+    lengths: Vec<usize>,
 }
 
 impl<T: Copy> Column<T> {
@@ -52,23 +55,40 @@ impl<T: Copy> Column<T> {
     where
         T: 'a,
     {
-        parts.for_each(|part| self.values.extend(part.iter().copied()));
-        self.repetitions.push(0);
-        self.repetitions.resize(self.values.len(), 1);
-        self.definitions.resize(self.values.len(), 1);
+        let start = self.values.len();
+        parts.for_each(|part| match *part {
+            [only] => self.values.push(only),
+            _ => self.values.extend(part),
+        });
+        self.lengths.push(self.values.len() - start);
     }
 
     /// Writes the values as pages, and forgets them.
     fn drain<D: DataType<T = T>>(&mut self, mut writer: ColumnWriterImpl<D>) -> Result<ColumnCloseResult> {
-        let [definitions, repetitions] =
-            [&self.definitions, &self.repetitions].map(|levels| (!levels.is_empty()).then_some(&levels[..]));
-        writer.write_batch(&self.values, definitions, repetitions)?;
+        if self.lengths.is_empty() {
+            writer.write_batch(&self.values, Some(&self.definitions[..]).filter(|all| !all.is_empty()), None)?;
+        }
+        let (mut rest, mut repetitions) = (&self.values[..], Vec::new());
+        for lengths in self.lengths.chunks(LISTS_AT_ONCE) {
+            // Every element is defined, and all but a list's first repeat.
+            repetitions.clear();
+            for length in lengths {
+                repetitions.push(0);
+                repetitions.resize(repetitions.len() + length - 1, 1);
+            }
+            self.definitions.resize(repetitions.len(), 1);
+            let values = rest.split_off(..repetitions.len()).unwrap_or_default();
+            writer.write_batch(values, Some(&self.definitions), Some(&repetitions))?;
+        }
         self.values.clear();
         self.definitions.clear();
-        self.repetitions.clear();
+        self.lengths.clear();
         writer.close()
     }
 }
+
+/// A column as a row group takes it.
+pub type Encoded = (Bytes, ColumnCloseResult);
 
 /// A column of any type.
 pub enum Values<'a> {
@@ -78,13 +98,13 @@ pub enum Values<'a> {
 }
 
 impl Values<'_> {
-    /// Empties the column into a chunk that a row group can take.
+    /// Empties the column .
     pub fn encode(
         self,
         column: &ColumnDescPtr,
         properties: &WriterPropertiesPtr,
         texts: &[Arc<str>],
-    ) -> Result<(Bytes, ColumnCloseResult)> {
+    ) -> Result<Encoded> {
         let mut bytes = TrackedWrite::new(Vec::new());
         let (pages, same) = (SerializedPageWriter::new(&mut bytes), (column.clone(), properties.clone()));
         let about = match self {

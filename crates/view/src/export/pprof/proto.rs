@@ -36,8 +36,9 @@ pub struct ValueType {
 
 #[derive(Message)]
 pub struct Sample {
-    #[prost(uint64, repeated, tag = "1")]
-    pub location_id: Vec<u64>,
+    /// A packed list of ids has the form of bytes that hold their varints.
+    #[prost(bytes = "vec", tag = "1")]
+    pub location_id: Vec<u8>,
     #[prost(int64, repeated, tag = "2")]
     pub value: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
