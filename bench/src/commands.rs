@@ -59,12 +59,12 @@ pub fn names() -> String {
     ROWS.map(|Row(name, ..)| name).join(", ")
 }
 
-/// The rows whose names start with one of these, or all.
+/// The rows whose names start with one of these.
 pub fn pick(starts: &[String]) -> Result<Vec<&'static Row>> {
     for start in starts {
         ensure!(ROWS.iter().any(|row| row.0.starts_with(start)), "no row is called `{start}`; there are {}", names());
     }
-    Ok(ROWS.iter().filter(|row| starts.is_empty() || starts.iter().any(|start| row.0.starts_with(start))).collect())
+    Ok(ROWS.iter().filter(|row| starts.iter().any(|start| row.0.starts_with(start))).collect())
 }
 
 /// Times some rows. One that this machine or its perf cannot do is skipped. Returns whether perfx did all others.
@@ -120,6 +120,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::{interface, recorders};
 
     #[test]
     fn a_run_that_was_stopped_gives_only_a_bound() {
@@ -129,9 +130,10 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_has_every_row() {
+    fn the_manual_has_every_table_and_command() {
         let manual = include_str!("../../docs/benchmarks.md");
-        for line in ROWS.iter().map(Row::label).chain([HEADING.into()]) {
+        let headings = [HEADING, interface::KEYS_HEADING, interface::TOP_HEADING, recorders::HEADING];
+        for line in ROWS.iter().map(Row::label).chain(headings.map(String::from)) {
             assert!(manual.contains(&line), "{line}");
         }
     }

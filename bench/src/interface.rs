@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::Tools;
+use crate::measure::CpuSeconds;
 use crate::recordings::Recordings;
 use crate::terminal::Terminal;
 
@@ -36,10 +37,15 @@ const CHANGES: [(&str, [&str; 2]); 4] = [
 ];
 /// How long `top` runs at full length.
 const TOP_TIME: Duration = Duration::from_secs(60);
+const TOPS: [&str; 3] = ["top", "top --call-graph fp", "top -g"];
+
+pub const KEYS_HEADING: &str =
+    "| Recording | Until | Median, ms | 99th percentile, ms | Worst, ms |\n|---|---|--:|--:|--:|";
+pub const TOP_HEADING: &str = "| Command | perf, s | perfx, s | perf, MB | perfx, MB |\n|---|--:|--:|--:|--:|";
 
 /// Prints how soon keys are answered and tables are made.
 pub fn print_keys(perfx: &Path, recordings: &Recordings) -> Result<()> {
-    println!("\n| Recording | Until | Median, ms | 99th percentile, ms | Worst, ms |\n|---|---|--:|--:|--:|");
+    println!("\n{KEYS_HEADING}");
     for name in ["rust", "jvm"] {
         let Ok(file) = recordings.get(name).inspect_err(|reason| eprintln!("{name} is skipped: {reason:#}")) else {
             continue;
@@ -90,32 +96,29 @@ fn settle(terminal: &mut Terminal, keys: &str) -> Result<Duration> {
     terminal.drain().map(|()| time)
 }
 
-/// Prints the CPU time and memory of both tools' `top`, while they watch the same busy shell.
+/// Prints the CPU time and memory of both tools' `top`. All watch the same busy shell at the same time.
 pub fn print_top(tools: &Tools, length: u32) -> Result<()> {
     let busy = Terminal::start("sh".as_ref(), ["-c", "while :; do x=$((x + 1)); done"])?;
-    println!("\n| Command | perf, s | perfx, s | perf, MB | perfx, MB |\n|---|--:|--:|--:|--:|");
-    for command in ["top", "top --call-graph fp", "top -g"] {
-        let arguments = format!("{command} -e cpu-clock -F 4000 -p {}", busy.pid());
-        let start = |tool: &Path| {
-            let terminal = Terminal::start(tool, arguments.split(' '))?;
-            terminal.ignore_output().map(|()| terminal)
-        };
-        let (theirs, ours) = (start(&tools.perf)?, start(&tools.perfx)?);
-        std::thread::sleep(TOP_TIME * length / 100);
-        let usage = |terminal: &Terminal, tool| usage(terminal.pid()).with_context(|| format!("{tool} {arguments}"));
-        let (theirs, ours) = (usage(&theirs, "perf")?, usage(&ours, "perfx")?);
+    let start = |tool: &Path, command| {
+        let terminal = Terminal::start(tool, format!("{command} -e cpu-clock -F 4000 -p {}", busy.pid()).split(' '))?;
+        terminal.ignore_output().map(|()| terminal)
+    };
+    let pairs = TOPS.map(|command| anyhow::Ok((command, start(&tools.perf, command)?, start(&tools.perfx, command)?)));
+    let pairs = pairs.into_iter().collect::<Result<Vec<_>>>()?;
+    std::thread::sleep(TOP_TIME * length / 100);
+    println!("\n{TOP_HEADING}");
+    for (command, theirs, ours) in &pairs {
+        let usage = |terminal: &Terminal, tool| usage(terminal.pid()).with_context(|| format!("{tool} {command}"));
+        let (theirs, ours) = (usage(theirs, "perf")?, usage(ours, "perfx")?);
         println!("| `{command}` | {:.2} | {:.2} | {} | {} |", theirs.0, ours.0, theirs.1, ours.1);
     }
     Ok(())
 }
 
-/// The CPU seconds of a process's threads and children, living or not, and its resident megabytes.
+/// The CPU seconds of a process and the children that it has reaped, and its resident megabytes.
 fn usage(pid: u32) -> Result<(f64, u64)> {
-    let read = |name| std::fs::read_to_string(format!("/proc/{pid}/{name}"));
-    let (stat, status) = (read("stat")?, read("status")?);
-    // utime, stime, cutime and cstime, in hundredths of a second.
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(4);
+    let (cpu, status) = (CpuSeconds::of(pid)?, std::fs::read_to_string(format!("/proc/{pid}/status"))?);
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it has ended too soon")?;
     let kilobytes: u64 = resident.trim_end_matches("kB").trim().parse()?;
-    Ok((fields.flat_map(str::parse::<f64>).sum::<f64>() / 100.0, kilobytes / 1024))
+    Ok((cpu.own + cpu.children, kilobytes / 1024))
 }

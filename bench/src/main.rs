@@ -1,11 +1,13 @@
 //! Times perfx beside perf, and prints the tables of `docs/benchmarks.md`.
 //!
-//! [`recordings`] makes the inputs, [`commands`] times whole processes on them with [`measure`], and [`interface`] times
-//! the terminal interface through a [`terminal`]. Tables go to standard output, and all else to standard error.
+//! [`recordings`] makes the inputs, [`commands`] times whole processes on them with [`measure`], [`interface`] times the
+//! terminal interface through a [`terminal`], and [`recorders`] the recording itself. Tables go to standard output, and
+//! all else to standard error.
 
 mod commands;
 mod interface;
 mod measure;
+mod recorders;
 mod recordings;
 mod terminal;
 
@@ -22,14 +24,16 @@ use recordings::Recordings;
 const USAGE: &str = "\
 Usage: cargo benchmarks [OPTIONS] [NAME...]
 
-Times perfx beside perf. A NAME picks the rows whose names start so; without one, all commands are timed.
-The names `keys` and `top` time the terminal interface.
+Times perfx beside perf. A NAME picks one of the tables `commands`, `keys`, `top` and `recording`, or the rows of
+`commands` whose names start so. Without one, all is timed.
 
   --perf PROGRAM      the perf to record with and compare with; by default the one on PATH
   --perfx PROGRAM     the perfx to time; by default a release build of this checkout
   --recordings DIR    where recordings are kept, and made if missing; by default below target/
   --length PERCENT    run the workloads for this share of their usual time, to try the benchmarks out
 ";
+
+const TABLES: [&str; 4] = ["commands", "keys", "top", "recording"];
 
 #[derive(Default)]
 struct Arguments {
@@ -86,18 +90,25 @@ impl Tools {
 fn run(Arguments { perf, perfx, recordings, length, mut names }: Arguments) -> Result<bool> {
     let length = length.unwrap_or(100);
     ensure!((1..=1000).contains(&length), "--length takes a percentage from 1 to 1000");
-    let screens = Vec::from_iter(names.extract_if(.., |name| name == "keys" || name == "top"));
-    let rows = if names.is_empty() && !screens.is_empty() { Vec::new() } else { commands::pick(&names)? };
+    let is_all = names.is_empty();
+    let tables = Vec::from_iter(names.extract_if(.., |name| TABLES.contains(&name.as_str())));
+    let [commands, keys, top, recording] = TABLES.map(|table| is_all || tables.iter().any(|name| name == table));
+    // Every row's name starts with nothing.
+    names.extend(commands.then(String::new));
+    let rows = commands::pick(&names)?;
     let tools = Tools::find(perf, perfx)?;
     let usual = || anyhow::Ok(Workspace::load()?.target_directory.join(format!("recordings-{length}")));
     let recordings = Recordings::new(&recordings.map_or_else(usual, Ok)?, &tools.perf, length)?;
 
     let is_whole = rows.is_empty() || commands::print_table(&rows, &tools, &recordings)?;
-    for name in screens {
-        match &*name {
-            "keys" => interface::print_keys(&tools.perfx, &recordings)?,
-            _ => interface::print_top(&tools, length)?,
-        }
+    if keys {
+        interface::print_keys(&tools.perfx, &recordings)?;
+    }
+    if top {
+        interface::print_top(&tools, length)?;
+    }
+    if recording {
+        recorders::print_table(&tools, &recordings)?;
     }
     Ok(is_whole)
 }

@@ -27,6 +27,24 @@ pub struct Cost {
     pub messages: String,
 }
 
+/// The CPU time of a process that has not been reaped.
+pub struct CpuSeconds {
+    /// That of its threads, living or not.
+    pub own: f64,
+    /// That of the children that it has reaped.
+    pub children: f64,
+}
+
+impl CpuSeconds {
+    pub fn of(pid: u32) -> Result<Self> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        // utime, stime, cutime and cstime, in hundredths of a second.
+        let fields = Vec::from_iter(stat.rsplit(')').next().unwrap_or_default().split_whitespace());
+        let sum = |at| fields.iter().skip(at).take(2).flat_map(|ticks| ticks.parse::<f64>()).sum::<f64>() / 100.0;
+        Ok(Self { own: sum(11), children: sum(13) })
+    }
+}
+
 /// A command with this home, which knows none of the user's settings, caches and debuginfod servers.
 pub fn isolated(program: &Path, home: &Path) -> Command {
     let mut command = Command::new(program);

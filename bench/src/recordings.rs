@@ -13,11 +13,13 @@ use anyhow::{Context, Result, bail};
 use perfx_dist::cargo::rustc_prints;
 use perfx_dist::output_of;
 
+use crate::measure::{complaint, isolated};
+
 const RIPGREP: &str = "ripgrep@15.2.0";
 
 /// What is recorded. Each has its amount of work at full length.
 #[derive(Clone, Copy)]
-enum Workload {
+pub enum Workload {
     /// So many Python processes parse their standard library for so many seconds.
     Python(u32, u32),
     /// ripgrep, with frame pointers and full debug information, searches the system's headers for so many seconds.
@@ -108,20 +110,25 @@ impl Recordings {
         let script = self.prepare(workload)?;
         eprintln!("Recording {}", path.display());
         let draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        let mut perf = Command::new(&self.perf);
-        perf.env_clear().env("PATH", &self.path).env("HOME", &self.work).current_dir(&self.work);
-        perf.args(["record", "-N", "-o"]).arg(draft.path()).args(options.split(' '));
         // Large buffers lose no samples, but only root may lock so much memory.
-        perf.args(rustix::process::geteuid().is_root().then_some("-m4096"));
-        let output = perf.args(["--", "bash", "-ec", &script]).stdout(Stdio::null()).output()?;
+        let buffers = if rustix::process::geteuid().is_root() { "-m4096" } else { "" };
+        let output = self.recorder(&self.perf, &format!("-N {options} {buffers}"), draft.path(), &script).output()?;
         if !output.status.success() {
-            bail!("{}", crate::measure::complaint(output.status, &output.stderr));
+            bail!("{}", complaint(output.status, &output.stderr));
         }
         Ok(draft.persist(path).map(drop)?)
     }
 
+    /// A command with which either tool records what [`Self::prepare`] returned.
+    pub fn recorder(&self, tool: &Path, options: &str, file: &Path, script: &str) -> Command {
+        let mut command = isolated(tool, &self.work);
+        command.env("PATH", &self.path).args(["record", "-o"]).arg(file).args(options.split_whitespace());
+        command.args(["--", "bash", "-ec", script]).stdout(Stdio::null());
+        command
+    }
+
     /// Writes and builds what a workload needs, and returns its command line.
-    fn prepare(&self, workload: Workload) -> Result<String> {
+    pub fn prepare(&self, workload: Workload) -> Result<String> {
         let scaled = |amount: u32| (amount * self.length).div_ceil(100);
         let need = |program: &str| find_program(program.as_ref(), &self.path);
         let many = |text: &str, count| String::from_iter((1..=count).map(|n: u32| text.replace('#', &n.to_string())));
