@@ -73,6 +73,11 @@ impl<'a> Tmux<'a> {
         self.press(&["sh start.sh", "Enter"], text)
     }
 
+    /// The terminal's modes, as `stty` words those that are unusual.
+    fn modes(&self) -> String {
+        self.0.sh(&format!("stty <{}", self.run(&["display", "-p", "#{pane_tty}"])))
+    }
+
     #[track_caller]
     fn assert_left_with(&self, status: i32) {
         self.wait_for(&format!("status {status} intact"));
@@ -175,6 +180,34 @@ fn top_follows_a_process_until_it_ends() {
     drop(busy);
     assert_contains(&tmux.wait_for("ended"), "forever");
     tmux.press(&["q", "q"], "status");
+    tmux.assert_left_with(0);
+}
+
+#[test]
+fn plain_top_gives_the_terminal_back() {
+    need_programs!("tmux");
+    need_profiling!();
+    let scratch = Scratch::default();
+    let (busy, tmux) = (Busy::new(&scratch), Tmux::new(&scratch));
+    let top = format!("perfx top --stdio -e cpu-clock:u -d 0.1 -p {}", busy.0.id());
+    let start = || {
+        // With a trap, the shell outlives Ctrl-C.
+        tmux.start(&format!("trap : INT; sh -c 'echo $$ >pid; exec {top}'"), "[.] forever");
+        assert_contains(&tmux.modes(), "-icanon");
+    };
+
+    for keys in [&["q"][..], &["C-c"], &["d", "1", "C-c"], &["C-\\", "q"]] {
+        start();
+        tmux.press(keys, "status");
+        tmux.assert_left_with(0);
+    }
+    for signal in ["INT", "TERM", "HUP"] {
+        start();
+        scratch.sh(&format!("kill -{signal} $(cat pid)"));
+        tmux.assert_left_with(0);
+    }
+    start();
+    drop(busy);
     tmux.assert_left_with(0);
 }
 
