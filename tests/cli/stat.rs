@@ -74,6 +74,16 @@ fn repeats_give_the_mean_and_its_error_with_hooks_around_each() {
 }
 
 #[test]
+fn each_run_counts_its_own_tracepoints() {
+    need!(may_profile(-1), "kernel.perf_event_paranoid forbids tracepoints");
+    let scratch = Scratch::default();
+    need!(perfx(&scratch, "list sched:").contains("sched_process_fork"), "the machine shows no tracepoints");
+    scratch.write("script", "(:); (:); (:); :");
+    let lines = csv(&scratch, "-r 3 -e {sched:sched_process_fork,sched:sched_process_exit} sh script");
+    assert_eq!([&lines[0][0], &lines[0][3], &lines[1][0]], ["3", "0.00%", "4"], "{lines:?}");
+}
+
+#[test]
 fn intervals_add_up_to_the_summary() {
     need_profiling!();
     let scratch = with_program();

@@ -167,6 +167,7 @@ impl<'a, 'b> Count<'a, 'b> {
         let readings = self.read()?;
         let (ending, exit) = self.supervisor.finish()?;
         let cpu_times = exit.filter(|_| matches!(self.scope, Scope::Workload(_))).map(|exit| (exit.user, exit.system));
+        self.supervisor.tracepoints = self.counters.into_tracepoints();
         Ok(Counted { ending, readings, elapsed, cpu_times })
     }
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use perfx_data::attr::kind;
 use perfx_data::{Attr, AttrFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -183,6 +184,12 @@ impl Counters {
     /// Whether the event of waits was switched on, and when, for each time since the last call.
     pub fn take_switches_of_waits(&self) -> Vec<(bool, u64)> {
         self.switches_of_waits.take()
+    }
+
+    /// Closes all counters but one of each tracepoint.
+    pub fn into_tracepoints(self) -> Vec<Counter> {
+        let opened = self.opened.into_iter().filter(|opened| self.events[opened.event].attr.kind == kind::TRACEPOINT);
+        BTreeMap::from_iter(opened.map(|opened| (opened.event, opened.counter))).into_values().collect()
     }
 
     fn switch(&self, enabled: bool, chosen: impl Fn(&Event) -> bool) -> Result<()> {

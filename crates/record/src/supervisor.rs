@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::control::{Control, ControlChannel};
+use crate::counter::Counter;
 use crate::event::Event;
 use crate::open::Counters;
 use crate::signals::{Signals, die_by};
@@ -119,6 +120,9 @@ pub struct Supervisor<'a> {
     workload: Option<Workload>,
     /// The changes of `--delay` that are still to come, and whether each turns the events on.
     schedule: VecDeque<(Instant, bool)>,
+    /// Stopped counters of the last run. Closing a tracepoint's last one makes the kernel wait for tens of
+    /// milliseconds, which should neither come before the result nor be paid for each run.
+    pub(crate) tracepoints: Vec<Counter>,
     stop_signal: Option<i32>,
     signals: Signals,
 }
@@ -133,6 +137,7 @@ impl<'a> Supervisor<'a> {
             open_files: getrlimit(Resource::Nofile),
             workload: None,
             schedule: VecDeque::new(),
+            tracepoints: Vec::new(),
             stop_signal: None,
             signals: Signals::catch().context("cannot catch signals")?,
         })
