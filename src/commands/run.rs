@@ -59,6 +59,8 @@ impl Command for Run {
             {
                 let mut browsing = Browsing::new(Input { path: Some(path), force: false }, context);
                 browsing.filter.wall = wall;
+                // As in the summary, the hottest function comes first. By its total, that would be `_start`.
+                browsing.table.children = Some(false);
                 browsing.run(Start::Report)?;
             }
         }

@@ -157,6 +157,19 @@ fn the_terminal_is_given_back_on_every_way_out() {
 }
 
 #[test]
+fn run_opens_on_the_hottest_function() {
+    need_programs!("tmux");
+    need_profiling!();
+    let scratch = Scratch::default();
+    drop(Busy::new(&scratch));
+    scratch.write("work.sh", "ulimit -c 0; ulimit -t 1; exec ./busy");
+    let tmux = Tmux::new(&scratch);
+    tmux.start("perfx run -e cpu-clock:u sh work.sh", "[.] forever");
+    tmux.press(&["a"], "for (;;) turns++");
+    tmux.press(&["q", "q"], "intact");
+}
+
+#[test]
 fn top_follows_a_process_until_it_ends() {
     need_programs!("tmux");
     need_profiling!();
