@@ -80,6 +80,11 @@ fn ids(List(ids): List<i32>) -> Result<Vec<i32>> {
     Ok(ids)
 }
 
+/// Ids as `-p` and `-t` take them.
+pub fn id_list(ids: &[i32]) -> String {
+    Vec::from_iter(ids.iter().map(i32::to_string)).join(",")
+}
+
 pub fn target_options() -> Options<Target> {
     Options::<Target>::new()
         .checked("-p, --pid=PIDS", "these running processes", |s, list| ids(list).map(|ids| s.processes.extend(ids)))

@@ -17,7 +17,7 @@ use perfx_record::sample::CallGraph;
 use perfx_view::tui::{Browser, Console, Start};
 
 use super::analysis::{Browsing, CodeOptions, FilterOptions, Input, Interface, SymbolOptions, TableOptions};
-use super::measuring::{Events, sign, target_options};
+use super::measuring::{Events, id_list, sign, target_options};
 use super::record::rates_and_rings;
 use crate::cli::{ColorChoice, Command, Context, Operands, Options};
 
@@ -73,7 +73,7 @@ impl Command for Top {
     fn options() -> Options<Self> {
         let rates = ["--no-samples", "--per-thread", "--overwrite", "--no-buffering", "--clockid"];
         let filters = ["-c", "-d", "-S", "--pid", "--tid", "--cpu", "--time"];
-        let table = ["-F", "--call-graph", "--inverted", "--field-separator"];
+        let table = ["--sort", "-F", "--call-graph", "--inverted", "--field-separator"];
         Options::<Self>::new()
             .include(Events::options(), |s| &mut s.events)
             .include(target_options(), |s| &mut s.recording.target)
@@ -97,6 +97,9 @@ impl Command for Top {
             })
             .switch("-K, --hide_kernel_symbols", "leave out the kernel", |s, on| s.hide(CpuMode::Kernel, on))
             .switch("-U, --hide_user_symbols", "leave out user space", |s, on| s.hide(CpuMode::User, on))
+            .value("-s, --sort=KEYS", "what rows are grouped and sorted by; by default dso,symbol", |s, keys| {
+                s.table.sort = keys
+            })
             .include(table.into_iter().fold(TableOptions::options(), Options::without).unconfigured(), |s| &mut s.table)
             .setting("top.children", |s, on| {
                 s.table.children = Some(on);
@@ -176,9 +179,7 @@ fn delay(seconds: f64) -> Result<Duration> {
 /// What is being sampled.
 fn title(recording: &Recording) -> String {
     let target = &recording.target;
-    let listed = |what: &str, ids: &[i32]| {
-        (!ids.is_empty()).then(|| format!("{what} {}", Vec::from_iter(ids.iter().map(i32::to_string)).join(",")))
-    };
+    let listed = |what: &str, ids: &[i32]| (!ids.is_empty()).then(|| format!("{what} {}", id_list(ids)));
     let parts = [
         listed("process", &target.processes),
         listed("thread", &target.threads),

@@ -16,7 +16,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use perfx_record::count::{Count, Counting, Reading};
 use perfx_record::{Ending, Machine, Scope, Supervision, Supervisor, duplicate_descriptor, local_time};
 
-use super::measuring::{Events, notifier};
+use super::measuring::{Events, id_list, notifier};
 use crate::cli::{Command, Context, Operands, Options};
 use print::{Printer, Style};
 use tally::{Aggregation, Places, Tally};
@@ -159,14 +159,13 @@ impl Stat {
     /// What was counted, for the heading.
     fn subject(&self) -> String {
         let target = &self.counting.target;
-        let list = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
         match (self.scope(), &target.cpus, target.user) {
             (Scope::Workload(_), ..) => format!("'{}'", self.supervision.command.join(" ".as_ref()).display()),
             (Scope::Cpus, Some(cpus), _) => format!("'CPU(s) {cpus}'"),
             (Scope::Cpus, None, _) => "'system wide'".into(),
             (Scope::Running, _, Some(user)) => format!("user id '{user}'"),
-            (Scope::Running, ..) if target.processes.is_empty() => format!("thread id '{}'", list(&target.threads)),
-            (Scope::Running, ..) => format!("process id '{}'", list(&target.processes)),
+            (Scope::Running, ..) if target.processes.is_empty() => format!("thread id '{}'", id_list(&target.threads)),
+            (Scope::Running, ..) => format!("process id '{}'", id_list(&target.processes)),
         }
     }
 
