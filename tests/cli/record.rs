@@ -232,3 +232,14 @@ fn perf_reads_files_and_pipes_plain_and_compressed() {
         }
     }
 }
+
+#[test]
+fn full_buffers_are_reported_with_their_remedy() {
+    need_profiling!();
+    let scratch = with_program();
+    // A ring tells of its losses with the next sample that fits, so the faults go on until the recorder has written some.
+    let go_on = "until [ -f lossy ] && [ $(wc -c <lossy) -gt 100000 ]; do ./prog touch 500; done";
+    scratch.write("script", format!("kill -STOP $PPID; ./prog touch 5000; kill -CONT $PPID; {go_on}"));
+    let text = perfx_stderr(&scratch, "record -e page-faults:u -c 1 -m 1 -o lossy sh script", 0);
+    assert_contains(&text, "sample less often, or raise `-m`");
+}

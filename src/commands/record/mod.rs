@@ -105,10 +105,11 @@ impl Command for Record {
     }
 }
 
-fn warn_of_losses(&Summary { samples, lost, throttled, .. }: &Summary, terminal: &Terminal) {
+fn warn_of_losses(&Summary { samples, lost, overflowed, throttled, .. }: &Summary, terminal: &Terminal) {
     if lost > 0 {
         let share = 100.0 * lost as f64 / (samples + lost) as f64;
-        terminal.warn(format!("lost {lost} samples ({share:.2}%); sample less often, or raise `-m`"));
+        let larger = if overflowed { ", or raise `-m`" } else { "" };
+        terminal.warn(format!("lost {lost} samples ({share:.2}%); sample less often{larger}"));
     }
     if throttled > 0 {
         terminal.warn(format!(

@@ -144,6 +144,8 @@ pub struct Summary {
     pub samples: u64,
     /// The records that the kernel had to drop.
     pub lost: u64,
+    /// Whether a ring said that it was full. At high rates, some kernels also lose samples for which there is room.
+    pub overflowed: bool,
     /// How often the kernel paused an event that sampled too often.
     pub throttled: u64,
 }

@@ -78,7 +78,8 @@ impl<'a> Sink<'a> {
         let finished = self.finish_file();
         self.keeper.finish();
         received.and(finished)?;
-        Ok(Summary { lost: self.summary.lost.max(self.lost_by_counter), ..self.summary })
+        let in_rings = self.summary.lost;
+        Ok(Summary { lost: in_rings.max(self.lost_by_counter), overflowed: in_rings > 0, ..self.summary })
     }
 
     fn receive(&mut self, inbox: Receiver<Message>, spare: Sender<Vec<u8>>) -> Result<()> {
