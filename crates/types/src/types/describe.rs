@@ -104,9 +104,7 @@ impl Types<'_, '_> {
 
     /// The typedef that names a record itself, on the way from a type to that record.
     fn nearest_typedef(&self, id: TypeId) -> Option<TypeId> {
-        let inner = |&ty: &TypeId| if let Shape::Alias(target) = self.parsed(ty).shape { Some(target) } else { None };
-        let chain = std::iter::successors(Some(id), inner).take(DEEPEST);
-        chain.filter(|&ty| self.parsed(ty).tag == dw::DW_TAG_typedef).last()
+        self.through_aliases(id).filter(|&ty| self.parsed(ty).tag == dw::DW_TAG_typedef).last()
     }
 
     fn describe(&self, id: TypeId) -> Arc<DataType> {

@@ -166,6 +166,12 @@ impl<'u, 'a> Types<'u, 'a> {
         self.resolve(id, DEEPEST).0
     }
 
+    /// A type, and each that it is an alias of in turn. Unlike [`Self::peel`], this looks into no other unit.
+    fn through_aliases(&self, id: TypeId) -> impl Iterator<Item = TypeId> {
+        let inner = |&ty: &TypeId| if let Shape::Alias(target) = self.parsed(ty).shape { Some(target) } else { None };
+        std::iter::successors(Some(id), inner).take(DEEPEST)
+    }
+
     /// In bytes; 0 if it is not known.
     #[inline]
     pub fn size(&self, id: TypeId) -> i64 {

@@ -236,8 +236,8 @@ impl<'a> Types<'_, 'a> {
 
     /// Whether any part of a small type is a floating-point number.
     pub fn has_float(&self, ty: TypeId) -> bool {
-        let (whole, mut found) = (Spot { ty, offset: 0, in_array: false, is_beyond: false }, false);
-        self.walk(whole, self.size(ty), &mut |_, part, _| {
+        let mut found = false;
+        self.walk(Spot::start_of(ty), self.size(ty), &mut |_, part, _| {
             found |= matches!(self.shape(part), Shape::Scalar { is_float: true })
         });
         found
@@ -245,8 +245,7 @@ impl<'a> Types<'_, 'a> {
 
     /// Whether anything can be said of a pointer to a type. A declared type is not looked for until it is used.
     fn is_usable(&self, ty: TypeId) -> bool {
-        let inner = |&ty: &TypeId| if let Shape::Alias(target) = self.parsed(ty).shape { Some(target) } else { None };
-        let last = std::iter::successors(Some(ty), inner).take(DEEPEST).last().map(|ty| self.parsed(ty));
+        let last = self.through_aliases(ty).last().map(|ty| self.parsed(ty));
         last.is_some_and(|parsed| !matches!(parsed.shape, Shape::Void) && parsed.size != Some(0))
     }
 

@@ -106,6 +106,12 @@ pub struct Spot {
     pub is_beyond: bool,
 }
 
+impl Spot {
+    pub(super) fn start_of(ty: TypeId) -> Self {
+        Self { ty, offset: 0, in_array: false, is_beyond: false }
+    }
+}
+
 impl Types<'_, '_> {
     /// The element of an array of any depth; any other type itself.
     pub(super) fn element(&self, ty: TypeId) -> TypeId {
@@ -226,9 +232,9 @@ impl Types<'_, '_> {
 
     /// The view of a type that has the view's own type at one place only, as `container_of` and downcasts make it.
     pub fn container(&self, outer: TypeId, view: View) -> Option<View> {
-        let (mut places, whole) = (Vec::new(), Spot { ty: outer, offset: 0, in_array: false, is_beyond: false });
+        let mut places = Vec::new();
         self.record(view.ty)?;
-        self.walk(whole, self.size(outer), &mut |path, ty, offset| {
+        self.walk(Spot::start_of(outer), self.size(outer), &mut |path, ty, offset| {
             places.extend((!path.is_empty() && self.record(ty).is_some() && self.same(ty, view.ty)).then_some(-offset));
         });
         if let [place] = places[..] { View { ty: outer, ..view }.moved(place, 0) } else { None }
