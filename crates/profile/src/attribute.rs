@@ -151,6 +151,24 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// What a user who browses is soon likely to ask for, and what costs few rows.
+    pub fn for_browsing() -> Self {
+        Self { threads: true, attributes: vec![Attribute::Cpu], ..Self::default() }
+    }
+
+    /// Keeps apart all that either does. What is counted, and how, is as in `newer`.
+    pub fn and(&self, newer: &Self) -> Self {
+        let mut both = Self {
+            stacks: self.stacks || newer.stacks,
+            threads: self.threads || newer.threads,
+            addresses: self.addresses || newer.addresses,
+            attributes: self.attributes.clone(),
+            ..newer.clone()
+        };
+        newer.attributes.iter().for_each(|&attribute| both.add(attribute));
+        both
+    }
+
     /// Adds an attribute, unless it is there.
     pub fn add(&mut self, attribute: Attribute) {
         if !self.attributes.contains(&attribute) {

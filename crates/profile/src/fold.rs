@@ -15,7 +15,7 @@ use crate::Timeline;
 use crate::attribute::{Occasion, weight};
 use crate::backlog::Backlog;
 use crate::data_types::global_at;
-use crate::intern::Interner;
+use crate::intern::{Interner, pair};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
 use crate::parallel::{Workers, largest_memo};
@@ -342,11 +342,6 @@ impl Noter<'_, '_> {
             },
         );
     }
-}
-
-#[inline]
-fn pair(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
 }
 
 /// The size of the recording machine's cache lines.

@@ -57,6 +57,18 @@ impl Word for u64 {
     }
 }
 
+/// Two numbers in one word.
+#[inline]
+pub fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+/// Those of a [`pair`].
+#[inline]
+pub fn halves(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
+}
+
 /// A slice has just been written word by word. Hashing or comparing it as bytes would load several words at once, and
 /// stall until those writes have reached the cache.
 #[inline]

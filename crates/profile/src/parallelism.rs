@@ -24,9 +24,8 @@ impl Parallelism {
                 if !matches!(record.kind, Type::SWITCH | Type::SWITCH_CPU_WIDE | Type::COMM | Type::EXIT) {
                     continue;
                 }
-                let damaged = |cause| block.damaged(offset, cause);
-                let (_, trailer) = block.header().trailer(record).map_err(damaged)?;
-                let (tid, runs) = match Sideband::parse(record).map_err(damaged)? {
+                let (moment, trailer) = block.trailer(offset, record)?;
+                let (tid, runs) = match Sideband::parse(record).map_err(|cause| block.damaged(offset, cause))? {
                     Some(Sideband::Switch(switch)) => (trailer.tid, !switch.out),
                     // A workload is already on its CPU when the recording starts, and nothing is switched out at exit.
                     Some(Sideband::Comm(comm)) if comm.exec => (comm.tid, true),
@@ -34,7 +33,7 @@ impl Parallelism {
                     _ => continue,
                 };
                 // 0 is the idle task, and -1 a thread that has given up its id.
-                self.pending.extend((tid > 0).then(|| (block.moment(offset, Some(trailer.time)), tid, runs)));
+                self.pending.extend((tid > 0).then_some((moment, tid, runs)));
             }
         }
         let forgotten = self.steps.partition_point(|&(start, _)| start <= horizon).saturating_sub(1);

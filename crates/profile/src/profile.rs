@@ -138,6 +138,13 @@ impl Profile {
             .map(move |nth| self.rows.get(indexes.map_or(nth, |indexes| indexes[nth] as usize)))
     }
 
+    /// What all the samples of some events add up to.
+    pub fn cost_of(&self, events: &[EventId]) -> Cost {
+        let mut sum = Cost::default();
+        self.rows_of_members(events).for_each(|(_, row)| sum += row.cost);
+        sum
+    }
+
     /// Whether any of these events has samples.
     pub fn has_samples_of(&self, events: &[EventId]) -> bool {
         events.iter().any(|&event| self.rows_of(event).len() > 0)

@@ -79,8 +79,7 @@ impl Tasks {
         let summary = reader.for_each_batch(|batch| {
             for block in &batch.blocks {
                 for (offset, record) in block.other_records().filter(|(_, record)| is_wanted(record)) {
-                    let (_, trailer) = block.header().trailer(record).map_err(|cause| block.damaged(offset, cause))?;
-                    pending.push((block.moment(offset, Some(trailer.time)), block.clone(), offset));
+                    pending.push((block.trailer(offset, record)?.0, block.clone(), offset));
                 }
             }
             pending.sort_by_key(|&(moment, ..)| moment);

@@ -76,12 +76,12 @@ impl Unwinder {
 
     fn enqueue(&mut self, block: &Arc<Block>) -> Result<(), Error> {
         for (offset, record) in block.records().filter(|(_, record)| record.kind.is_kernel()) {
-            let time = match block.sample(record) {
-                Some(sample) => sample.time(),
-                None => Some(block.header().trailer(record).map_err(|cause| block.damaged(offset, cause))?.1.time),
+            let moment = match block.sample(record) {
+                Some(sample) => block.moment(offset, sample.time()),
+                None => block.trailer(offset, record)?.0,
             };
             // The reader takes no time from records of unknown types, so theirs might never be settled.
-            self.waiting.push((block.moment(offset, time).min(block.latest()), block.clone(), offset));
+            self.waiting.push((moment.min(block.latest()), block.clone(), offset));
         }
         Ok(())
     }

@@ -153,6 +153,13 @@ impl Block {
         Moment::of(self.header.is_timed(), time.unwrap_or(0), self.position + u64::from(offset))
     }
 
+    /// The moment of one of the kernel's records that is no sample, and the fields at its end.
+    #[inline]
+    pub fn trailer(&self, offset: u32, record: Record) -> Result<(Moment, crate::sample::Head), Error> {
+        let (_, trailer) = self.header().trailer(record).map_err(|cause| self.damaged(offset, cause))?;
+        Ok((self.moment(offset, Some(trailer.time)), trailer))
+    }
+
     /// Gives a follower's moment, if that is in `span`.
     #[inline(always)]
     pub fn follower_moments(&self, span: Range<Moment>) -> impl Fn(&Follower) -> Option<Moment> + use<> {

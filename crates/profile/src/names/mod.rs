@@ -38,6 +38,15 @@ pub struct Detail {
     pub layouts: bool,
 }
 
+impl Detail {
+    /// Finds out all that either does, and words it as this does.
+    pub fn and(self, other: Self) -> Self {
+        let (symbols, lines) = (self.symbols || other.symbols, self.lines || other.lines);
+        let (types, layouts) = (self.types || other.types, self.layouts || other.layouts);
+        Self { symbols, lines, inlines: self.inlines || other.inlines, types, layouts, ..self }
+    }
+}
+
 /// The number of a [`Function`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId(pub u32);

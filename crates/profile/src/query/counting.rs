@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use perfx_data::EventId;
 use rayon::prelude::*;
 
+use super::forest::{Forest, Grove};
 use super::paths::{NONE, Path, Paths};
-use super::tree::{Forest, Grove};
 use super::{BranchNote, ChainOrder, Query, Scope, Stat};
 use crate::Cost;
 use crate::union::unite;

@@ -5,9 +5,10 @@ use perfx_data::EventId;
 use rayon::prelude::*;
 
 use super::counting::{Counts, Entry};
+use super::forest::Forest;
 use super::keys::Value;
 use super::sorting::{Criterion, sort_in_turn};
-use super::tree::{CallTrees, Forest, Threshold};
+use super::tree::{CallTrees, Threshold};
 use super::{Column, Measure, Query, Reading, Scope, SortKey, Stat};
 use crate::Cost;
 
@@ -161,7 +162,7 @@ impl Histogram {
 
     /// The call trees of some rows.
     pub fn call_trees(&self, entries: &[EntryId], threshold: Threshold) -> CallTrees<'_> {
-        self.forest.trees(entries, self.stats.len() / self.events.len(), threshold)
+        CallTrees::new(&self.forest, entries, self.stats.len() / self.events.len(), threshold)
     }
 }
 

@@ -7,6 +7,7 @@ use perfx_data::CpuMode;
 
 use super::Scope;
 use super::callers::NO_PARENT;
+use crate::intern::{halves, pair};
 use crate::{Attribute, CommId, Detail, FileKind, Frame, FunctionId, FunctionKind, LocationId, Names, Needs, Row};
 use crate::{SourceFileId, SourceLine};
 
@@ -175,14 +176,6 @@ pub(super) fn symbols(_: &mut Needs, detail: &mut Detail) {
 
 pub(super) fn lines(_: &mut Needs, detail: &mut Detail) {
     detail.lines = true;
-}
-
-pub(super) fn pair(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
-}
-
-pub(super) fn halves(value: u64) -> (u32, u32) {
-    ((value >> 32) as u32, value as u32)
 }
 
 /// In the high half of a value, says that the low half is a stand-in.

@@ -3,7 +3,8 @@
 use perfx_data::memory::{DataSource, PageSize, Part};
 
 use super::Scope;
-use super::keys::{self, Naming, SortKey, Value, frame_of, halves, pair, word};
+use super::keys::{self, Naming, SortKey, Value, frame_of, word};
+use crate::intern::{halves, pair};
 use crate::{Attribute, FileKind, FunctionId, FunctionKind, Row};
 
 /// A key that is an attribute as it stands.

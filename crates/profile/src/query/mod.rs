@@ -13,6 +13,7 @@ mod filter;
 mod flame;
 mod flame_graph;
 mod flame_layout;
+mod forest;
 mod hierarchy;
 mod histogram;
 mod history;
@@ -52,7 +53,9 @@ pub use stacks::{Folded, Side, Stacks};
 pub use trace_keys::TraceKeys;
 pub use tree::{Branch, CallTree, CallTrees, Threshold};
 
-use crate::{Attribute, Detail, Names, Needs, Profile, Unit};
+use perfx_data::{CpuMode, EventId};
+
+use crate::{Attribute, Detail, Names, Needs, Profile, Row, Unit};
 
 /// A tenth of a second.
 const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
@@ -66,6 +69,16 @@ pub struct Scope<'a> {
     pub names: &'a Names,
     /// The wording.
     pub wording: Wording,
+}
+
+impl Scope<'_> {
+    /// The percentage of some events' samples that were taken at a privilege level.
+    pub fn share_of_mode(&self, events: &[EventId], mode: CpuMode) -> f64 {
+        let is_counted =
+            |row: &Row| events.contains(&row.event) && self.names.place(row.location).location.mode == mode;
+        let samples: u64 = self.profile.rows().filter(is_counted).map(|row| row.cost.samples).sum();
+        100.0 * samples as f64 / self.profile.cost_of(events).samples.max(1) as f64
+    }
 }
 
 /// Choices that change the text of a cell.

@@ -14,7 +14,7 @@ use super::history::{BranchNote, History};
 use super::keys::Value;
 use super::pins::Pinned;
 use super::{ChainKey, Query, Scope};
-use crate::intern::{Interner, Word};
+use crate::intern::{Interner, Word, pair};
 use crate::rows::Share;
 use crate::{Cost, Frame, LocationId, Needs, Row};
 
@@ -31,7 +31,7 @@ pub struct Step {
 
 impl Word for Step {
     fn bits(self) -> u64 {
-        u64::from(self.class) << 32 | u64::from(self.label)
+        pair(self.class, self.label)
     }
 }
 
@@ -275,7 +275,7 @@ fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 
 /// What tells a frame from others in a call tree. It is the same on every run, so it can break ties.
 fn label_key(scope: &Scope, key: ChainKey, frame: Frame) -> [u64; 3] {
-    let line = frame.line.map_or(u64::MAX, |line| u64::from(line.file.0) << 32 | u64::from(line.line));
+    let line = frame.line.map_or(u64::MAX, |line| pair(line.file.0, line.line));
     let (function, address) = (frame.function.0.into(), scope.names.place(frame.location).address);
     match key {
         ChainKey::Function => [function, 0, 0],

@@ -3,7 +3,8 @@
 use perfx_types::{Reason, Target};
 
 use super::Scope;
-use super::keys::{SortKey, Value, halves, pair};
+use super::keys::{SortKey, Value};
+use crate::intern::{halves, pair};
 use crate::{Attribute, DataTypeId, Detail, Needs, Row, TargetId};
 
 /// As the high half of a value, says that the low half is a target without a type.

@@ -58,8 +58,7 @@ impl Deferred {
                     self.waiting.push((block.moment(offset, sample.time()), sample.pid_tid().1, self.bytes_read));
                 }
             } else if matches!(record.kind, RecordType::CALLCHAIN_DEFERRED | RecordType::EXIT) {
-                let (_, trailer) = block.header().trailer(record).map_err(damaged)?;
-                let moment = block.moment(offset, Some(trailer.time));
+                let (moment, trailer) = block.trailer(offset, record)?;
                 self.returns.push((moment, trailer.tid));
                 if let Some(Sideband::DeferredChain { cookie, chain }) = Sideband::parse(record).map_err(damaged)? {
                     self.chains.insert((trailer.tid, cookie), (moment, chain.iter().collect()));

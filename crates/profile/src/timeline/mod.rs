@@ -20,6 +20,8 @@ use perfx_data::{Batch, Block, CpuMode, Error, Header, Moment, RecordType};
 pub(crate) use space::{Mapping, Mappings};
 pub use threads::{CommId, Thread, ThreadNames};
 
+use crate::files::is_kernel_image;
+use crate::parallel::drop_later;
 use crate::{FileId, FileKind, Files};
 
 /// A thread is still sampled for a short while after its exit record.
@@ -150,11 +152,10 @@ impl Timeline {
         Self { thread_names: self.thread_names.clone(), cgroups: self.cgroups.clone(), ..Self::new(self.files.clone()) }
     }
 
-    /// Frees the threads and processes on a thread of their own, since that is a wait that ends in nothing the user sees.
+    /// Frees the threads and processes, without waiting for that.
     pub(crate) fn let_go(&mut self) {
         use std::mem::take;
-        let histories = (take(&mut self.threads), take(&mut self.processes), take(&mut self.members));
-        rayon::spawn(move || drop(histories));
+        drop_later((take(&mut self.threads), take(&mut self.processes), take(&mut self.members)));
     }
 
     /// Forgets which names the threads had that have ended, but for these.
@@ -188,9 +189,7 @@ impl Timeline {
                     record.kind,
                     Type::MMAP | Type::MMAP2 | Type::COMM | Type::FORK | Type::EXIT | Type::KSYMBOL | Type::CGROUP
                 ) {
-                    let (_, trailer) = block.header().trailer(record).map_err(|cause| block.damaged(offset, cause))?;
-                    self.pending
-                        .push((block.moment(offset, Some(trailer.time)), Change::Record(block.clone(), offset)));
+                    self.pending.push((block.trailer(offset, record)?.0, Change::Record(block.clone(), offset)));
                 }
             }
         }
@@ -376,7 +375,7 @@ impl Timeline {
         let file = self.files.kernel_mapped_by(mmap);
         self.files.note_size(file, mmap);
         let mapping = Mapping { offset: mmap.start, ..mapping_of(mmap, file) };
-        if !Files::is_kernel_image(mmap) {
+        if !is_kernel_image(mmap) {
             self.change_kernel().modules.insert(mapping);
         } else if mmap.length == 0 {
             // The kernel hid its addresses from the recorder.
