@@ -94,7 +94,9 @@ impl Summary {
         let (lost, kept) = (self.total_lost(), self.samples.iter().sum::<u64>());
         if lost > 0 {
             let share = 100.0 * lost as f64 / (lost as f64 + kept as f64);
-            warnings.push(format!("{lost} samples ({share:.1}%) were lost; record with a larger -m or a lower -F"));
+            // Only a ring that was full leaves a record of its own.
+            let larger = if self.lost_records > 0 { "a larger -m or " } else { "" };
+            warnings.push(format!("{lost} samples ({share:.1}%) were lost; record with {larger}a lower -F"));
         }
         if self.orphan_samples > 0 {
             warnings
@@ -189,5 +191,18 @@ impl Reader {
             consume(batch?)?;
         }
         Ok(reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn larger_rings_are_advised_only_if_one_was_full() {
+        let dropped = Summary { samples: vec![99], lost_samples: [(EventId(0), 1)].into(), ..Summary::default() };
+        assert_eq!(dropped.warnings(), ["1 samples (1.0%) were lost; record with a lower -F"]);
+        let overflowed = Summary { lost_records: 1, ..dropped };
+        assert!(overflowed.warnings()[0].ends_with("a larger -m or a lower -F"));
     }
 }
