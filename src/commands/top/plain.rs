@@ -132,15 +132,19 @@ impl Printer<'_> {
         let watched =
             Watched { limits: Limits { rows, ..*limits }, symbol: symbol.as_deref(), width: width.unwrap_or(80) };
         let text = page(&self.document, watched)?;
+        // The last character of a row that is cut lands in the last column, and is erased there.
+        let line_end: &[u8] = if is_screen { b"\x1b[K\n" } else { b"\n" };
         let lines = text
             .split_inclusive(|&byte| byte == b'\n')
-            .take(height.map_or(usize::MAX, |height| height.saturating_sub(2)));
+            .take(height.map_or(usize::MAX, |height| height.saturating_sub(2)))
+            .flat_map(|line| [line.strip_suffix(b"\n").unwrap_or(line), line_end]);
+        let lines = Vec::from_iter(lines).concat();
         let typed = self.question.as_ref().map(|(_, typed)| String::from_utf8_lossy(typed)).unwrap_or_default();
         // Long rows are cut, since they would push the top off the screen.
         let (start, end) = if is_screen { (format!("{CLEAR_SCREEN}\x1b[?7l"), "\x1b[?7h") } else { Default::default() };
         let foot = format!("{end}\n{}{}", self.remark, crate::cli::printable(&typed));
         let mut out = stdout().lock();
-        out.write_all(&Vec::from_iter([start.as_bytes()].into_iter().chain(lines).chain([foot.as_bytes()])).concat())?;
+        out.write_all(&[start.as_bytes(), &lines, foot.as_bytes()].concat())?;
         Ok(out.flush()?)
     }
 
