@@ -309,6 +309,7 @@ fn mini_debug_info_that_cannot_be_used_is_named() {
     for (make, cause) in [
         ("head -c 65M /dev/zero | xz -0", "it unpacks to over 64 MB, which is the limit for its size; install the"),
         ("xz <whole | head -c 100", "it cannot be unpacked"),
+        ("head -c -9 whole | xz", "it holds no symbols"),
     ] {
         scratch.sh(&format!("{make} >mini; objcopy -S --add-section .gnu_debugdata=mini whole prog"));
         let path = scratch.path("prog");

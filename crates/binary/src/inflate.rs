@@ -45,7 +45,7 @@ pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64) -> Option<Bytes> {
     while_populating(&mut buffer, fill).then(|| buffer.make_read_only().ok().map(Bytes::Mapped))?
 }
 
-/// Runs `fill` while another thread has the kernel clear the pages ahead of it, which halves the time on cold memory.
+/// Runs `fill` while another thread has the kernel clear the pages ahead of it, which counts most without huge pages.
 #[cfg(target_os = "linux")]
 fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
     const WORTH_A_THREAD: usize = 16 << 20;

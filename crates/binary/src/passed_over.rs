@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{ElfError, ElfFile};
+use crate::ElfFile;
 
 /// With split DWARF, thousands of files can have the same flaw.
 const MOST_WARNINGS: usize = 5;
@@ -95,13 +95,6 @@ impl ElfFile {
     pub(crate) fn note_other_build(&self) {
         self.note(None, "it belongs to another build", "put the one of the recorded build there, or record again");
     }
-
-    /// The file of symbols that some distributions put inside a stripped program.
-    pub(crate) fn mini_debug_info(&self) -> Option<Self> {
-        const NAME: &str = ".gnu_debugdata";
-        let note = |error: &ElfError| self.note(Some(NAME), error, "install the program's debug package");
-        Self::from_packed(self.section(NAME)?).inspect_err(note).ok()
-    }
 }
 
 /// The first of some files that `belongs` and `is_enough`, or else the first that `belongs`. If there is none, all
@@ -123,4 +116,22 @@ pub(crate) fn best_of(
         strangers.iter().for_each(ElfFile::note_other_build);
     }
     first
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_gets_one_warning_and_only_the_first_files_do() {
+        let all = PassedOver::default();
+        for name in ["g", "f", "e", "d", "c", "b", "a"] {
+            all.log_of(Path::new(name)).note(None, "it is odd", "mend it");
+        }
+        all.log_of(Path::new("a")).note(Some(".debug_info"), "it is cut", "copy it");
+        let warnings = all.warnings();
+        assert_eq!(warnings[0], "section .debug_info of a is passed over: it is cut; copy it");
+        assert_eq!(warnings[4], "e is passed over: it is odd; mend it");
+        assert_eq!(warnings[5..], ["debug information is passed over in 2 more of the files"]);
+    }
 }

@@ -22,7 +22,7 @@ pub(crate) enum Contents {
 pub(crate) fn read_symbols(file: &Arc<ElfFile>, contents: Contents) -> Table {
     let mut sources = vec![(Arc::clone(file), if file.has_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM })];
     if !file.has_symbols() {
-        sources.extend(file.mini_debug_info().map(|mini| (Arc::new(mini), elf::SHT_SYMTAB)));
+        sources.extend(mini_debug_info(file).map(|mini| (Arc::new(mini), elf::SHT_SYMTAB)));
     }
     let (mut entries, mut strings) = (Vec::new(), Vec::new());
     for (file, kind) in sources {
@@ -49,6 +49,14 @@ pub(crate) fn read_symbols(file: &Arc<ElfFile>, contents: Contents) -> Table {
         strings.push(Strings::Elf(Arc::clone(file), go.section));
     }
     Table::new(entries, strings)
+}
+
+/// The file of symbols that some distributions put inside a stripped program.
+fn mini_debug_info(program: &ElfFile) -> Option<ElfFile> {
+    const NAME: &str = ".gnu_debugdata";
+    let mini = ElfFile::from_packed(program.section(NAME)?).map_err(|error| error.to_string());
+    let mini = mini.and_then(|mini| if mini.has_symbols() { Ok(mini) } else { Err("it holds no symbols".into()) });
+    mini.map_err(|cause| program.note(Some(NAME), cause, "install the program's debug package")).ok()
 }
 
 #[inline]

@@ -198,7 +198,7 @@ fn a_stripped_go_program_names_its_functions() {
 }
 
 #[test]
-fn mini_debug_info_that_unpacks_too_far_is_passed_over() {
+fn mini_debug_info_that_unpacks_too_far_is_passed_over_with_a_warning() {
     need_programs!("gcc", "xz");
     let scratch = project();
     build(&scratch);
@@ -210,4 +210,14 @@ fn mini_debug_info_that_unpacks_too_far_is_passed_over() {
         let image = locator.open(&perfx_binary::Wanted::new(&scratch.path("small"))).unwrap();
         assert_eq!((has(&image, "heavy"), locator.warnings().is_empty()), (is_read, is_read));
     }
+}
+
+#[test]
+fn a_compressed_symbol_table_is_read() {
+    need_programs!("gcc", "eu-elfcompress");
+    let scratch = project();
+    build(&scratch);
+    scratch.sh("eu-elfcompress --force -t zlib -n .symtab -n .strtab prog");
+    let image = open(&scratch.path("prog"));
+    assert!(image.program().unwrap().find_section(".symtab").unwrap().is_compressed() && has(&image, "heavy"));
 }
