@@ -50,6 +50,16 @@ impl Code<'_> {
         Self { start: self.address_of(skipped), bytes: &self.bytes[skipped..], ..self }
     }
 
+    /// The length of the first instruction, where that is known without a [`Disassembler`], which is far slower.
+    pub fn first_length(&self) -> Option<usize> {
+        match self.arch {
+            Arch::X86_64 | Arch::X86 => Some(x86::first_length(self)),
+            Arch::Arm64 => Some(arm64::WIDTH),
+            _ => None,
+        }
+        .filter(|&length| length <= self.bytes.len())
+    }
+
     fn offset_of(&self, address: ElfAddress) -> Option<usize> {
         usize::try_from(address.0.checked_sub(self.start.0)?).ok().filter(|&offset| offset < self.bytes.len())
     }

@@ -152,8 +152,7 @@ impl Folder<'_> {
         observer: &mut Observer,
         tally: &mut Tally,
     ) -> Result<Leaf, Error> {
-        let sample = block.record_at(offset).and_then(|record| block.sample(record));
-        let sample = sample.ok_or_else(|| block.damaged(offset, Malformed("a sample changed while it was read")))?;
+        let sample = spots::noted_sample(block, offset)?;
         let scene = Scene::new(block, offset, &sample, threads);
         self.describe(scene, Branch::default(), tally).map_err(|cause| block.damaged(offset, cause))?;
         let location = observer.find(scene.view, scene.moment, scene.sampled);

@@ -32,8 +32,8 @@ impl Gaps {
         samples: u64,
     ) {
         self.samples += samples;
-        if !names.is_named(location) {
-            *self.unnamed.entry(names.place(location).location.file).or_default() += samples;
+        if let Some(file) = names.unnamed_in(location) {
+            *self.unnamed.entry(file).or_default() += samples;
         }
         if stack.next_back() == Some(LocationId::TRUNCATED) {
             *self.cut.entry(names.place(stack.next_back().unwrap_or(location)).location.file).or_default() += samples;

@@ -128,7 +128,7 @@ impl Live {
 
     /// Clock events sample idle CPUs too, which would outweigh all the work.
     fn is_idle(&self, row: &Row) -> bool {
-        let function = self.names.function(self.names.own_frame(row.location).function);
+        let function = self.names.function(self.names.physical(row.location));
         row.thread.tid == 0
             && function.mode == CpuMode::Kernel
             && IDLE_NAMES.iter().any(|part| function.name.contains(part))

@@ -22,6 +22,11 @@ impl LocationId {
     /// The last frame of a stack that was cut short.
     pub const TRUNCATED: Self = Self(0);
 
+    /// Whether it is one of the marks, which have the first numbers.
+    pub fn is_mark(self) -> bool {
+        self.index() < Mark::ALL.len()
+    }
+
     /// The number as an index.
     #[inline]
     pub fn index(self) -> usize {
@@ -152,6 +157,29 @@ impl Default for Locations {
 impl Locations {
     pub fn intern(&self, location: Location) -> LocationId {
         lock(&self.ids[shard_of(Key::new(location))].0).get(location, || push(&mut lock(&self.all), location))
+    }
+
+    /// The same for many, which takes each lock once.
+    pub fn intern_all(&self, locations: &[Location]) -> Vec<LocationId> {
+        let mut order = Vec::from_iter((0..).zip(locations).map(|(index, &at)| (shard_of(Key::new(at)) as u32, index)));
+        order.sort_unstable();
+        let (mut ids, mut missing) = (vec![LocationId(0); locations.len()], Vec::new());
+        for group in order.chunk_by(|a, b| a.0 == b.0) {
+            let mut shard = lock(&self.ids[group[0].0 as usize].0);
+            for index in group.iter().map(|&(_, index): &(u32, u32)| index as usize) {
+                match shard.find(Key::new(locations[index])) {
+                    Some(id) => ids[index] = id,
+                    None => missing.push(index),
+                }
+            }
+            if !missing.is_empty() {
+                let mut all = lock(&self.all);
+                missing
+                    .drain(..)
+                    .for_each(|index| ids[index] = shard.get(locations[index], || push(&mut all, locations[index])));
+            }
+        }
+        ids
     }
 
     /// Numbers a location that will not be asked for again, which is much quicker.

@@ -260,12 +260,16 @@ impl Observer<'_> {
     /// The second half.
     #[inline(always)]
     fn number(&mut self, location: Location) -> LocationId {
-        self.memory.locations.get(location, || number(self.timeline, self.locations, location))
+        self.memory.locations.get(location, || {
+            self.timeline.files[location.file].prepare(location.role);
+            self.locations.intern(location)
+        })
     }
 
-    /// The same, for a caller that remembers the answer.
-    pub fn number_once(&self, location: Location) -> LocationId {
-        number(self.timeline, self.locations, location)
+    /// The same for many locations, for a caller that remembers the answers.
+    pub fn number_all(&self, locations: &[Location]) -> Vec<LocationId> {
+        locations.iter().for_each(|location| self.timeline.files[location.file].prepare(location.role));
+        self.locations.intern_all(locations)
     }
 
     /// The location of a sample's data, which the kernel may have touched on behalf of the process.
@@ -284,11 +288,6 @@ impl Observer<'_> {
     pub fn locate_branch_end(&mut self, view: &View, moment: Moment, address: u64) -> LocationId {
         self.locate(view, moment, branch_end(view, address))
     }
-}
-
-fn number(timeline: &Timeline, locations: &Locations, location: Location) -> LocationId {
-    timeline.files[location.file].prepare(location.role);
-    locations.intern(location)
 }
 
 #[inline]

@@ -7,8 +7,8 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use perfx_data::EventId;
 use perfx_data::record::prefetch;
+use perfx_data::{Block, Error, EventId, Malformed, Sample};
 
 use crate::intern::Interner;
 use crate::stack::RawFrame;
@@ -79,6 +79,13 @@ pub(crate) struct Noted {
     pub offset: u32,
     /// Anything.
     pub word: u64,
+}
+
+/// The sample that was noted at an offset.
+#[inline]
+pub(crate) fn noted_sample(block: &Block, offset: u32) -> Result<Sample<'_>, Error> {
+    let sample = block.record_at(offset).and_then(|record| block.sample(record));
+    sample.ok_or_else(|| block.damaged(offset, Malformed("a sample changed while it was read")))
 }
 
 /// The surroundings and the event of some samples.
@@ -196,6 +203,13 @@ impl<T: Copy + Default> Spots<T> {
                 [&self.slots, &old].into_iter().for_each(|slots| ask_ahead(slots, &self.keys, index));
                 *slot_of(&mut self.slots, key, key.hash()) = *slot_of(&mut old, key, key.hash());
             }
+        }
+    }
+
+    /// Changes the last `count` values that were made.
+    pub fn revise(&mut self, count: usize, mut change: impl FnMut(&mut T)) {
+        for &key in &self.keys[self.keys.len() - count..] {
+            change(&mut slot_of(&mut self.slots, key, key.hash()).value);
         }
     }
 

@@ -26,7 +26,7 @@ pub fn why_nothing(scope: &Scope, name: Option<&str>, filter: &Filter) -> String
 fn sampled_files<'a>(scope: &Scope<'a>, counts: impl Fn(&Function) -> bool) -> Vec<&'a CodeFile> {
     let mut samples = BTreeMap::new();
     for row in scope.profile.rows() {
-        let function = scope.names.function(scope.names.own_frame(row.location).function);
+        let function = scope.names.function(scope.names.physical(row.location));
         if counts(function) {
             *samples.entry(function.file).or_insert(0) += row.cost.samples;
         }

@@ -27,6 +27,15 @@ pub fn first_in_step(code: &Code, known: usize) -> usize {
     from + decoder_of(code, from, known).iter().take(doubtful).map(|found| found.len()).sum::<usize>()
 }
 
+pub fn first_length(code: &Code) -> usize {
+    length_of(&decoder_of(code, 0, code.bytes.len()).decode())
+}
+
+/// What is no instruction is taken a byte at a time.
+fn length_of(found: &iced_x86::Instruction) -> usize {
+    if found.is_invalid() { 1 } else { found.len() }
+}
+
 pub fn decode(code: &Code, intel: bool, listing: &mut Listing) {
     let mut formatter = formatter(intel);
     let ends = code.known_starts.iter().filter_map(|&known| code.offset_of(known)).chain([code.bytes.len()]);
@@ -35,7 +44,7 @@ pub fn decode(code: &Code, intel: bool, listing: &mut Listing) {
         let mut decoder = decoder_of(code, at.min(end), end);
         while at < end {
             decoder.decode_out(&mut found);
-            let len = if found.is_invalid() { 1 } else { found.len() };
+            let len = length_of(&found);
             if found.is_invalid() {
                 listing.text += "(bad)";
                 listing.push(code, at..at + len, Flow::Next, None);

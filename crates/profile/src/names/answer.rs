@@ -35,6 +35,7 @@ pub struct Answers {
     pub places: Vec<Answer>,
     /// An index in `functions`, and a line.
     pub frames: Vec<(u32, Option<Line>)>,
+    /// With the linker's names.
     pub functions: Vec<Function>,
     pub source_files: Vec<SourceFile>,
 }
@@ -49,9 +50,6 @@ impl Answers {
             answers.ask_jit(code, locations, detail);
         } else {
             locations.iter().for_each(|location| answers.add_without_file(file, location, detail));
-        }
-        if !detail.mangled {
-            answers.functions.par_iter_mut().with_min_len(64).for_each(demangle);
         }
         answers
     }
@@ -163,12 +161,6 @@ pub fn shown_address(location: &Location, elf_address: Option<ElfAddress>) -> u6
 fn function(kind: FunctionKind, location: &Location, name: &str, start: u64, size: u64) -> Function {
     let (name, Location { file, mode, jit_function, .. }) = (Arc::<str>::from(name), *location);
     Function { kind, file, mode, raw_name: name.clone(), name, start, size, jit_function }
-}
-
-fn demangle(function: &mut Function) {
-    if let std::borrow::Cow::Owned(name) = perfx_binary::demangle(&function.raw_name) {
-        function.name = name.into();
-    }
 }
 
 /// The symbols of some sorted locations, each with the index of the first that has it. Most have that of the one before.

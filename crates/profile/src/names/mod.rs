@@ -15,9 +15,10 @@ use foldhash::HashMap;
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::SourceFile;
 use perfx_data::CpuMode;
+use perfx_data::record::prefetch;
 use rayon::prelude::*;
 
-use crate::{FileId, Files, Location, LocationId, Role};
+use crate::{FileId, Files, Location, LocationId};
 
 /// How much to find out about each location.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,10 +137,26 @@ pub struct Place {
     frames: Range<u32>,
 }
 
+/// A location's physical function, and how far into that it is, or `u32::MAX` if too far to say.
+#[derive(Clone, Copy)]
+struct Site {
+    function: FunctionId,
+    offset: u32,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum FunctionKey {
     Physical(FunctionKind, FileId, CpuMode, u64, Option<u32>),
     Inlined(FileId, Arc<str>),
+}
+
+impl FunctionKey {
+    fn of(function: &Function) -> Self {
+        match function.kind {
+            FunctionKind::Inlined => Self::Inlined(function.file, function.name.clone()),
+            kind => Self::Physical(kind, function.file, function.mode, function.start, function.jit_function),
+        }
+    }
 }
 
 /// The places of a recording's locations.
@@ -149,7 +166,9 @@ pub struct Names {
     pub(crate) types: crate::DataTypes,
     places: Vec<Place>,
     /// By location; apart from the places, since this is asked for each sample.
-    named: Vec<bool>,
+    sites: Vec<Site>,
+    /// By function, its file if no symbol names it.
+    unnamed_in: Vec<Option<FileId>>,
     frames: Vec<Frame>,
     functions: Vec<Function>,
     function_ids: HashMap<FunctionKey, FunctionId>,
@@ -193,7 +212,25 @@ impl Names {
     /// Whether a symbol covers a location.
     #[inline]
     pub fn is_named(&self, location: LocationId) -> bool {
-        self.named[location.index()]
+        self.unnamed_in(location).is_none()
+    }
+
+    /// A location's file, if no symbol covers it.
+    #[inline]
+    pub(crate) fn unnamed_in(&self, location: LocationId) -> Option<FileId> {
+        self.unnamed_in[self.physical(location).0 as usize]
+    }
+
+    /// A location's physical function.
+    #[inline]
+    pub fn physical(&self, location: LocationId) -> FunctionId {
+        self.sites[location.index()].function
+    }
+
+    /// Asks for that, and for [`Self::symbol_offset`], without waiting.
+    #[inline(always)]
+    pub fn prefetch(&self, location: LocationId) {
+        prefetch(&self.sites, location.index());
     }
 
     /// The frames at a location: those inlined, innermost first, and then always the physical one.
@@ -206,13 +243,19 @@ impl Names {
     /// A location as one frame: the physical function, at the innermost line. Self time belongs to this.
     #[inline]
     pub fn own_frame(&self, location: LocationId) -> Frame {
-        let frames = self.frames(location);
-        Frame { line: frames[0].line, ..frames[frames.len() - 1] }
+        let line = if self.detail.lines { self.frames(location)[0].line } else { None };
+        Frame { location, function: self.physical(location), line }
     }
 
     /// How far a location's [`Place::address`] is into its physical function.
+    #[inline]
     pub fn symbol_offset(&self, location: LocationId) -> u64 {
-        self.place(location).address.wrapping_sub(self.function(self.own_frame(location).function).start)
+        match self.sites[location.index()] {
+            Site { function, offset: u32::MAX } => {
+                self.place(location).address.wrapping_sub(self.function(function).start)
+            }
+            Site { offset, .. } => offset.into(),
+        }
     }
 
     /// A function.
@@ -235,18 +278,34 @@ impl Names {
     pub(crate) fn extend(&mut self, files: &Files, new: &[Location]) {
         let (sorted, ids) = in_order(new, self.places.len() as u32);
         let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.file == b.file));
-        let ask = |locations: &&[Location]| Answers::new(&files[locations[0].file], locations, self.detail);
+        let ask = |locations: &&[Location]| {
+            let mut answers = Answers::new(&files[locations[0].file], locations, self.detail);
+            answers.functions.par_iter_mut().with_min_len(64).for_each(|function| self.demangle(function));
+            answers
+        };
         // A thread that waits for the kernel's symbols can do nothing else, so it comes to those last.
         let mut answers: Vec<Answers> = by_file.par_iter().rev().with_max_len(1).map(ask).collect();
         answers.reverse();
 
         let unanswered = |&location| Place { location, elf_address: None, address: 0, frames: 0..0 };
         self.places.extend(new.iter().map(unanswered));
-        self.named.resize(self.places.len(), false);
+        self.sites.resize(self.places.len(), Site { function: FunctionId(0), offset: 0 });
         self.frames.reserve(answers.iter().map(|answers| answers.frames.len()).sum());
         let mut ids = &ids[..];
         for answers in answers {
             self.take_in(ids.split_off(..answers.places.len()).unwrap_or_default(), answers);
+        }
+    }
+
+    /// Gives a function the name that it is shown by, unless it is known already.
+    fn demangle(&self, function: &mut Function) {
+        let is_known =
+            || function.kind != FunctionKind::Inlined && self.function_ids.contains_key(&FunctionKey::of(function));
+        if !self.detail.mangled
+            && !is_known()
+            && let Cow::Owned(name) = perfx_binary::demangle(&function.raw_name)
+        {
+            function.name = name.into();
         }
     }
 
@@ -261,24 +320,18 @@ impl Names {
                 function: functions[function as usize],
                 line: line.map(|Line { file, line }| SourceLine { file: source_files[file as usize], line }),
             }));
-            let location = self.places[id.index()].location;
-            let physical = self.function(self.frames[self.frames.len() - 1].function);
-            self.named[id.index()] = physical.kind == FunctionKind::Symbol || location.role == Role::Mark;
-            self.places[id.index()] = Place {
-                location,
-                elf_address: answer.elf_address,
-                address: shown_address(&location, answer.elf_address),
-                frames: start..self.frames.len() as u32,
-            };
+            let (place, function) = (&mut self.places[id.index()], self.frames[self.frames.len() - 1].function);
+            (place.elf_address, place.frames) = (answer.elf_address, start..self.frames.len() as u32);
+            place.address = shown_address(&place.location, answer.elf_address);
+            let offset = place.address.wrapping_sub(self.functions[function.0 as usize].start);
+            self.sites[id.index()] = Site { function, offset: offset.try_into().unwrap_or(u32::MAX) };
         }
     }
 
     fn function_id(&mut self, function: Function) -> FunctionId {
-        let key = match function.kind {
-            FunctionKind::Inlined => FunctionKey::Inlined(function.file, function.name.clone()),
-            kind => FunctionKey::Physical(kind, function.file, function.mode, function.start, function.jit_function),
-        };
-        *self.function_ids.entry(key).or_insert_with(|| {
+        *self.function_ids.entry(FunctionKey::of(&function)).or_insert_with(|| {
+            let is_named = matches!(function.kind, FunctionKind::Symbol | FunctionKind::Mark);
+            self.unnamed_in.push((!is_named).then_some(function.file));
             self.functions.push(function);
             FunctionId(self.functions.len() as u32 - 1)
         })

@@ -44,7 +44,7 @@ impl<'a> Callers<'a> {
         if self.is_leaf.is_empty() {
             return row;
         }
-        let is_leaf = |&location| self.is_leaf[self.scope.names.own_frame(location).function.0 as usize];
+        let is_leaf = |&location| self.is_leaf[self.scope.names.physical(location).0 as usize];
         match row.stack.iter().rposition(is_leaf) {
             None | Some(0) => row,
             Some(leaf) => Row { location: row.stack[leaf], stack: &row.stack[leaf..], ..row },
@@ -56,7 +56,7 @@ impl<'a> Callers<'a> {
     pub fn parent(&self, row: &Row) -> Option<u64> {
         let Some(parent) = &self.query.parent else { return Some(NO_PARENT) };
         let names = self.scope.names;
-        let is_shown = |frame: &Frame| self.query.inline || frame.function == names.own_frame(frame.location).function;
+        let is_shown = |frame: &Frame| self.query.inline || frame.function == names.physical(frame.location);
         let frames = row.stack.iter().flat_map(|&location| names.frames(location));
         let mut matches = frames.filter(|frame| self.is_parent[frame.function.0 as usize] && is_shown(frame));
         let found = if parent.outermost { matches.next_back() } else { matches.next() };

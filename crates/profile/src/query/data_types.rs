@@ -243,7 +243,7 @@ impl HotType {
             |hit: &&Hit| line.depth == 0 || members_of(scope, hit).iter().any(|path| path.starts_with(&line.path));
         let mut by_instruction = BTreeMap::<(FunctionId, ElfAddress), Vec<&Hit>>::new();
         for hit in self.hits.iter().filter(|_| !line.traffic.is_empty()).filter(is_in_it) {
-            let function = scope.names.own_frame(hit.location).function;
+            let function = scope.names.physical(hit.location);
             by_instruction.entry((function, hit.touch.instruction)).or_default().push(hit);
         }
         let of =

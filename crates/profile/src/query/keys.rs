@@ -267,7 +267,7 @@ pub(super) fn line_text(scope: &Scope, value: u64) -> String {
         return source_line_text(scope.names, line, scope.wording.full_source_paths);
     }
     let (location, names) = (LocationId(low), scope.names);
-    let function = names.function(names.own_frame(location).function);
+    let function = names.function(names.physical(location));
     match function.kind {
         FunctionKind::Mark => function.name.to_string(),
         FunctionKind::Address => format!("{}[{:x}]", scope.profile.files[function.file].name(), function.start),
@@ -298,7 +298,7 @@ fn source_file_text(scope: &Scope, value: u64) -> String {
 
 /// An offset counts from the start of the physical function, so inline frames have none of their own.
 pub(super) fn offset(scope: &Scope, frame: Frame) -> u64 {
-    pair(scope.names.own_frame(frame.location).function.0, scope.names.symbol_offset(frame.location) as u32)
+    pair(scope.names.physical(frame.location).0, scope.names.symbol_offset(frame.location) as u32)
 }
 
 pub(super) fn offset_text(scope: &Scope, value: u64) -> String {

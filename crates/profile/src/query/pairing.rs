@@ -111,7 +111,7 @@ fn portraits<'a>(scope: &Scope<'a>, other: &Scope) -> BTreeMap<&'a str, Portrait
     }
     let mut samples = vec![0; names.functions().len()];
     for row in scope.profile.rows() {
-        samples[names.own_frame(row.location).function.0 as usize] += row.cost.samples;
+        samples[names.physical(row.location).0 as usize] += row.cost.samples;
     }
     for (function, samples) in names.functions().iter().zip(samples).filter(|(f, _)| is_alone[f.file.0 as usize]) {
         let file = &files[function.file];

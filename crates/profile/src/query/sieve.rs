@@ -1,6 +1,6 @@
 //! Which whole samples a flame graph or an export takes, from a folded profile and from a stream alike.
 
-use perfx_data::{EventId, Sample};
+use perfx_data::{EventId, SampleType};
 use rayon::prelude::*;
 use regex::Regex;
 
@@ -69,6 +69,7 @@ pub struct Picker<'a> {
     sieve: &'a Sieve,
     /// `None` for all.
     events: Option<Vec<EventId>>,
+    judges_frames: bool,
     by_function: Vec<Marks>,
     by_source_file: Vec<Option<Marks>>,
     by_location: Vec<Marks>,
@@ -78,8 +79,10 @@ pub struct Picker<'a> {
 pub struct Picked<'a> {
     /// Its event, thread and period.
     pub item: &'a Item,
-    /// Its record.
-    pub sample: Sample<'a>,
+    /// Its time, if that was recorded.
+    pub time: Option<u64>,
+    /// Its CPU, if that was recorded.
+    pub cpu: Option<u32>,
     /// The sampled instruction.
     pub leaf: StackFrame,
     /// The physical frames beyond that, innermost first.
@@ -97,15 +100,20 @@ impl Picked<'_> {
 impl<'a> Picker<'a> {
     /// A picker of the samples of these events, or of all.
     pub fn new(sieve: &'a Sieve, events: Option<Vec<EventId>>) -> Self {
-        Self { sieve, events, by_function: Vec::new(), by_source_file: Vec::new(), by_location: Vec::new() }
+        let (by_function, by_source_file, by_location) = Default::default();
+        let judges_frames = sieve.filter.needs_frames() || sieve.has_patterns();
+        Self { sieve, events, judges_frames, by_function, by_source_file, by_location }
     }
 
     /// Judges the locations that are new. This must come before [`Self::rows`], and before each slice.
     pub fn learn(&mut self, names: &Names, files: &Files) {
+        if !self.judges_frames {
+            return;
+        }
         let new_functions = names.functions()[self.by_function.len()..].par_iter().with_min_len(256);
         self.by_function.par_extend(new_functions.map(|function| self.sieve.marks_of_function(function, files)));
         for location in (self.by_location.len() as u32..names.place_count() as u32).map(LocationId) {
-            let mut marks = self.by_function[names.own_frame(location).function.0 as usize];
+            let mut marks = self.by_function[names.physical(location).0 as usize];
             for frame in if self.sieve.has_patterns() { names.frames(location) } else { &[] } {
                 marks |= self.by_function[frame.function.0 as usize] & !ADMITTED;
                 let Some(line) = frame.line else { continue };
@@ -144,12 +152,14 @@ impl<'a> Picker<'a> {
     #[inline]
     pub fn samples<'s>(&self, slice: &Slice<'s>, chunk: &'s Chunk) -> impl Iterator<Item = Picked<'s>> {
         chunk.items.iter().filter_map(move |item| {
-            let (location, sample, stack) = (item.location?, slice.record(item)?.1?, chunk.stack(item));
+            let (location, stack) = (item.location?, chunk.stack(item));
             let callers = &stack[repeats_leaf(slice.names, location, stack.first().map(|at| at.location)).into()..];
             let is_kept = self.admits(item.event, location, callers.iter().map(|frame| frame.location))
                 && self.sieve.filter.admits_thread(item.thread, || slice.timeline.thread_names.shown(item.thread));
-            let leaf = StackFrame { address: sample.ip().unwrap_or(0), location };
-            is_kept.then_some(Picked { item, sample, leaf, callers })
+            let leaf = StackFrame { address: item.ip, location };
+            let has = |field| slice.header.event(item.event).attr().sample_type.contains(field);
+            let (time, cpu) = (has(SampleType::TIME).then_some(item.time), has(SampleType::CPU).then_some(item.cpu));
+            is_kept.then_some(Picked { item, time, cpu, leaf, callers })
         })
     }
 
@@ -157,7 +167,7 @@ impl<'a> Picker<'a> {
     fn admits(&self, event: EventId, leaf: LocationId, callers: impl Iterator<Item = LocationId>) -> bool {
         let marks = |location: LocationId| self.by_location[location.index()];
         self.events.as_ref().is_none_or(|events| events.contains(&event))
-            && marks(leaf) & ADMITTED != 0
+            && (!self.judges_frames || marks(leaf) & ADMITTED != 0)
             && self.sieve.admits_stack(callers.chain([leaf]).map(marks))
     }
 }
@@ -166,7 +176,7 @@ impl<'a> Picker<'a> {
 /// stay where a report has it.
 #[inline]
 fn repeats_leaf(names: &Names, leaf: LocationId, first: Option<LocationId>) -> bool {
-    let function = |location| names.own_frame(location).function;
+    let function = |location| names.physical(location);
     let is_unmapped = |location| names.place(location).location.file == FileId::UNKNOWN;
     let is_same = |first| function(first) == function(leaf) || is_unmapped(first) && is_unmapped(leaf);
     first.is_some_and(|first| first == leaf || first != LocationId::TRUNCATED && is_same(first))

@@ -1,6 +1,5 @@
 //! One block's records, with their threads and locations found, in time order.
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,12 +12,14 @@ use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::parallel::largest_memo;
-use crate::spots::{Noted, Occasion, Spots};
+use crate::spots::{Noted, Occasion, Spots, noted_sample};
 use crate::stack::RawFrame;
 use crate::timeline::View;
 use crate::{LocationId, Role, Selection, Thread, Timeline, Wall, stack};
 
 const NONE: u32 = u32::MAX;
+/// Until the new locations of a block are numbered together, each has this plus its index among them.
+const UNNUMBERED: u32 = 1 << 31;
 const REMEMBERED_SOURCES: usize = 16;
 
 /// An [`Item`] in as few bytes as it can be, since a whole round of them is kept.
@@ -178,7 +179,7 @@ impl Digester<'_> {
             };
             added.map_err(|cause| block.damaged(offset, cause))?;
         }
-        task.locate_samples(&mut threads);
+        task.locate_samples(&mut threads)?;
         let mut tables = task.tables;
         tables.entries.sort_by_key(|entry| entry.moment);
         Ok(Digest { block, tables, done: 0 })
@@ -294,16 +295,22 @@ impl<'a> Task<'a> {
     }
 
     #[inline(never)]
-    fn locate_samples(&mut self, threads: &mut Threads<'a>) {
-        let Self { block, observer, spots, tables, .. } = self;
-        let mut locate = |offset| {
-            let sample = block.sample(block.record_at(offset)?)?;
+    fn locate_samples(&mut self, threads: &mut Threads<'a>) -> Result<(), Error> {
+        let (Self { block, observer, spots, tables, .. }, mut new) = (self, Vec::new());
+        let first = |Noted { offset, .. }, _| {
+            let sample = noted_sample(block, offset)?;
             let moment = block.moment(offset, sample.time());
-            let location = observer.find(threads.view(sample.pid_tid(), moment), moment, sampled_frame(&sample));
-            Some(observer.number_once(location))
+            new.push(observer.find(threads.view(sample.pid_tid(), moment), moment, sampled_frame(&sample)));
+            Ok::<_, Error>(LocationId(UNNUMBERED + new.len() as u32 - 1))
         };
-        let first = |sample: Noted, _| Ok::<_, Infallible>(locate(sample.offset).unwrap_or(LocationId(NONE)));
-        let Ok(()) = spots.visit(first, |sample, location| tables.entries[sample.word as usize].location = *location);
+        let visited = spots.visit(first, |sample, location| tables.entries[sample.word as usize].location = *location);
+        if !new.is_empty() {
+            let ids = observer.number_all(&new);
+            let number = |id: &mut LocationId| *id = *ids.get(id.0.wrapping_sub(UNNUMBERED) as usize).unwrap_or(id);
+            spots.revise(new.len(), number);
+            tables.entries.iter_mut().for_each(|entry| number(&mut entry.location));
+        }
+        visited
     }
 
     #[inline(always)]

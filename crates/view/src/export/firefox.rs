@@ -133,13 +133,15 @@ impl Firefox {
         if track.times.is_empty() || track.thread != thread {
             (track.thread, track.name) = (thread, slice.timeline.thread_names.shown(thread).into_owned());
         }
-        let time = picked.sample.time().unwrap_or(track.times.len() as u64 * MILLISECOND);
+        let time = picked.time.unwrap_or(track.times.len() as u64 * MILLISECOND);
         self.about.get_or_insert_with(|| about(slice.header, time));
         // A record that came too late for its round must not turn time back.
         let time = time.saturating_sub(*self.origin.get_or_insert(time));
         track.times.push(time.max(track.times.last().copied().unwrap_or(0)));
         track.periods.push(picked.item.period);
-        track.ran.push(!picked.sample.attr.counts_switches());
+        // On the wall's clock, a wait has the event of running time, and a mark for its location.
+        let is_wait = slice.header.event(picked.item.event).attr().counts_switches() || picked.leaf.location.is_mark();
+        track.ran.push(!is_wait);
         index
     }
 

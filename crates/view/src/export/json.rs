@@ -10,10 +10,10 @@ use perfx_data::{FileLayout, Header, features};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::{Picked, Picker};
 use perfx_profile::stream::{Chunk, Slice};
-use perfx_profile::{FunctionKind, KernelFunctions, LocationId};
+use perfx_profile::{FunctionId, FunctionKind, KernelFunctions, Thread};
 use serde_json::{Value, json};
 
-use crate::text::{Text, hex16};
+use crate::text::Text;
 
 /// A sample's own members, which a tracepoint's field must not replace.
 const MEMBERS: [&str; 6] = ["timestamp", "pid", "tid", "cpu", "comm", "callchain"];
@@ -23,8 +23,8 @@ pub struct Json {
     /// By event: how each of a tracepoint's fields starts, and its value.
     fields: Vec<Vec<(String, FieldText)>>,
     names_kernel_functions: bool,
-    /// By location: what follows a frame's address.
-    places: Vec<OnceLock<Box<str>>>,
+    /// By function: what follows a frame's address.
+    functions: Vec<OnceLock<Box<str>>>,
     pieces: Workers<(Chunk, Vec<u8>, u64)>,
     /// How many samples have been written.
     pub samples: u64,
@@ -60,7 +60,7 @@ impl Json {
         Ok(Self {
             fields: header.event_ids().map(fields_of).collect(),
             names_kernel_functions: tracepoints.need_symbols(),
-            places: Vec::new(),
+            functions: Vec::new(),
             pieces: Workers::default(),
             samples: 0,
         })
@@ -68,12 +68,14 @@ impl Json {
 
     /// Writes the samples that `picker` keeps.
     pub fn add(&mut self, slice: &Slice, picker: &Picker, out: &mut (dyn Write + Send)) -> io::Result<()> {
-        self.places.resize_with(slice.names.place_count(), OnceLock::new);
+        self.functions.resize_with(slice.names.functions().len(), OnceLock::new);
         let kernel = self.names_kernel_functions.then(|| KernelFunctions::new(&slice.timeline.files));
         let make = |index: usize, (chunk, text, count): &mut (Chunk, Vec<u8>, u64)| {
             slice.gather(index, chunk);
             text.clear();
-            let write = |picked| self.sample(&picked, slice, &|address| kernel.as_ref()?.at(address), text);
+            chunk.items.iter().flat_map(|item| item.location).for_each(|location| slice.names.prefetch(location));
+            let (symbols, mut owner) = (|address| kernel.as_ref()?.at(address), Owner::default());
+            let write = |picked| self.sample(&picked, slice, &symbols, &mut owner, text);
             *count = picker.samples(slice, chunk).map(write).count() as u64;
         };
         let mut samples = self.samples;
@@ -92,26 +94,20 @@ impl Json {
         out.write_all(b"\n\t]\n}\n")
     }
 
-    fn sample(&self, picked: &Picked, slice: &Slice, symbols: &KernelSymbols, out: &mut Vec<u8>) {
-        let (Picked { item, sample, .. }, thread) = (picked, picked.item.thread);
-        out.text(",\n\t\t{\n\t\t\t\"timestamp\": ").number(sample.time().unwrap_or(0), 0, b' ');
-        out.text(",\n\t\t\t\"pid\": ")
-            .number(thread.pid, 0, b' ')
-            .text(",\n\t\t\t\"tid\": ")
-            .number(thread.tid, 0, b' ');
-        if let Some(cpu) = sample.cpu() {
-            out.text(",\n\t\t\t\"cpu\": ").number(cpu, 0, b' ');
-        }
-        quote(&slice.timeline.thread_names.shown(thread), out.text(",\n\t\t\t\"comm\": "));
-        out.text(",\n\t\t\t\"callchain\": [");
+    fn sample(&self, picked: &Picked, slice: &Slice, symbols: &KernelSymbols, owner: &mut Owner, out: &mut Vec<u8>) {
+        out.text(",\n\t\t{\n\t\t\t\"timestamp\": ").number(picked.time.unwrap_or(0), 0, b' ');
+        out.extend_from_slice(owner.text(picked, slice));
         for frame in picked.frames() {
-            out.text("\n\t\t\t\t{\n\t\t\t\t\t\"ip\": \"0x").extend(hex16(frame.address).trim_ascii_start());
-            out.text(self.places[frame.location.index()].get_or_init(|| place(frame.location, slice)));
+            let function = slice.names.physical(frame.location);
+            out.text("\n\t\t\t\t{\n\t\t\t\t\t\"ip\": \"").hex(frame.address);
+            out.text(self.functions[function.0 as usize].get_or_init(|| describe(function, slice)));
         }
         out.pop();
         out.text("\n\t\t\t]");
-        let fields = self.fields.get(item.event.index()).filter(|fields| !fields.is_empty());
-        if let Some((fields, tail)) = fields.and_then(|fields| Some((fields, sample.tail().ok()?))) {
+        let fields = self.fields.get(picked.item.event.index()).filter(|fields| !fields.is_empty());
+        if let Some((fields, tail)) =
+            fields.and_then(|fields| Some((fields, slice.record(picked.item)?.1?.tail().ok()?)))
+        {
             let mut value = Vec::new();
             for (start, field) in fields {
                 value.clear();
@@ -123,13 +119,37 @@ impl Json {
     }
 }
 
+/// The members that say whose a sample is, which the next one mostly shares.
+#[derive(Default)]
+struct Owner {
+    key: Option<(Thread, Option<u32>)>,
+    text: Vec<u8>,
+}
+
+impl Owner {
+    /// From behind the time, up to the first frame.
+    #[inline]
+    fn text(&mut self, picked: &Picked, slice: &Slice) -> &[u8] {
+        let (key @ (thread, cpu), out) = ((picked.item.thread, picked.cpu), &mut self.text);
+        if self.key.replace(key) != Some(key) {
+            out.clear();
+            out.text(",\n\t\t\t\"pid\": ").number(thread.pid, 0, b' ');
+            out.text(",\n\t\t\t\"tid\": ").number(thread.tid, 0, b' ');
+            cpu.into_iter().for_each(|cpu| _ = out.text(",\n\t\t\t\"cpu\": ").number(cpu, 0, b' '));
+            quote(&slice.timeline.thread_names.shown(thread), out.text(",\n\t\t\t\"comm\": "));
+            out.text(",\n\t\t\t\"callchain\": [");
+        }
+        out
+    }
+}
+
 #[inline]
 fn quote(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a vector takes everything");
 }
 
-fn place(location: LocationId, slice: &Slice) -> Box<str> {
-    let function = slice.names.function(slice.names.own_frame(location).function);
+fn describe(function: FunctionId, slice: &Slice) -> Box<str> {
+    let function = slice.names.function(function);
     let (symbol, dso) = (json!(*function.name), json!(slice.timeline.files[function.file].name()));
     match function.kind {
         FunctionKind::Address => "\"\n\t\t\t\t},".into(),

@@ -217,12 +217,12 @@ impl<W: Write + Send> Parquet<W> {
         rows.event.push(*known.events.entry(item.event).or_insert_with(event));
         let comm = || text(texts, &slice.timeline.thread_names.shown(item.thread));
         rows.comm.push(*known.threads.entry(item.thread).or_insert_with(comm));
-        rows.time.push_optional(picked.sample.time().map(signed));
+        rows.time.push_optional(picked.time.map(signed));
         rows.host.push_optional(known.host);
         rows.period.push(signed(item.period));
         rows.pid.push(item.thread.pid);
         rows.tid.push(item.thread.tid);
-        rows.cpu.push_optional(picked.sample.cpu().and_then(|cpu| cpu.try_into().ok()));
+        rows.cpu.push_optional(picked.cpu.and_then(|cpu| cpu.try_into().ok()));
         let spot = &known.spots[picked.leaf.location.index()];
         rows.dso.push(spot.dso);
         rows.build_id.push_optional(spot.build_id);

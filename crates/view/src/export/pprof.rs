@@ -107,7 +107,7 @@ impl Pprof {
         let mapping_id = if is_mapped { self.mapping(location, address, ids) } else { 0 };
         // pprof names an address without a function after its file, and can look it up later.
         let is_named = |function| !is_mapped || names.function(function).kind != FunctionKind::Address;
-        let frames = Some(names.frames(location)).filter(|_| is_named(names.own_frame(location).function));
+        let frames = Some(names.frames(location)).filter(|_| is_named(names.physical(location)));
         let line = Vec::from_iter(frames.unwrap_or_default().iter().map(|frame| proto::Line {
             function_id: self.function(frame.function, frame.line.map(|at| at.file), ids),
             line: frame.line.map_or(0, |at| at.line.into()),

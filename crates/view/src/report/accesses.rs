@@ -45,7 +45,7 @@ impl AccessList {
     fn line(&self, slice: &Slice, item: &Item, sample: &Sample, out: &mut Vec<u8>) -> Result<(), Malformed> {
         let Some(location) = item.location else { return Ok(()) };
         let (files, threads, thread) = (&slice.timeline.files, &slice.timeline.thread_names, item.thread);
-        let function = slice.names.function(slice.names.own_frame(location).function);
+        let function = slice.names.function(slice.names.physical(location));
         let comm = || threads.text_or_id(thread.comm, thread.tid);
         if !self.filter.admits_thread(thread, comm) || !self.filter.admits_function(function, files) {
             return Ok(());

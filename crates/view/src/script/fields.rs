@@ -96,12 +96,8 @@ impl Fields {
         .union(Self::DATA_PAGE_SIZE)
         .union(Self::CODE_PAGE_SIZE);
     /// The fields that few command lines have, and that are printed on a slower path.
-    pub const DETAILS: Self = Self::MEMORY
-        .union(Self::BRANCHES)
-        .union(Self::INSTRUCTION)
-        .union(Self::CGROUP)
-        .union(Self::IREGS)
-        .union(Self::UREGS);
+    pub const DETAILS: Self =
+        Self::MEMORY.union(Self::BRANCHES).union(Self::CGROUP).union(Self::IREGS).union(Self::UREGS);
 
     /// The fields that not every event can print, with what its samples must hold and perf's name for that.
     const SOURCES: [(Self, SampleType, &str); 16] = [

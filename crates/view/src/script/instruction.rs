@@ -30,16 +30,20 @@ pub fn describe(place: &Place, fields: Fields, files: &Files, out: &mut Vec<u8>)
     let ((arch, bytes), image) = (code_at(place, files)?, files[place.location.file].image());
     let file = image.and_then(|image| image.program()).map(|file| &**file);
     let code = Code { arch, start: ElfAddress(place.address), bytes: &bytes, known_starts: &[], file };
-    let listing = Disassembler::default().disassemble(&code).ok()?;
-    let instruction = listing.instructions().first()?;
+    let length = code.first_length();
+    let code = Code { bytes: &bytes[..length.unwrap_or(bytes.len())], ..code };
+    let disassemble = || Disassembler::default().disassemble(&code).ok();
+    let listing = if length.is_none() || fields.contains(Fields::DISASM) { Some(disassemble()?) } else { None };
+    let first = listing.as_ref().and_then(|listing| Some((listing, listing.instructions().first()?)));
+    let bytes = length.map(|_| code.bytes).or(first.map(|(listing, instruction)| listing.bytes(instruction)))?;
     if fields.contains(Fields::INSNLEN) {
-        out.text(" ilen: ").number(listing.bytes(instruction).len() as u64, 0, b' ');
+        out.text(" ilen: ").number(bytes.len() as u64, 0, b' ');
     }
     if fields.contains(Fields::INSN) {
         out.text(" insn:");
-        listing.bytes(instruction).iter().for_each(|byte| _ = out.text(" ").padded_hex::<2>((*byte).into()));
+        bytes.iter().for_each(|byte| _ = out.text(" ").padded_hex::<2>((*byte).into()));
     }
-    if fields.contains(Fields::DISASM) {
+    if let Some((listing, instruction)) = first.filter(|_| fields.contains(Fields::DISASM)) {
         out.text("\t\t").text(listing.text(instruction));
         if let Some(Reference::Operand(target)) = instruction.reference {
             out.format(format_args!("{:x}", target.0));

@@ -14,20 +14,18 @@ mod source_code;
 mod start;
 
 use std::io;
-use std::sync::OnceLock;
 
 pub use fields::{EventClass, FieldChoice, Fields, fields_of_events};
 use jiff::tz::TimeZone;
 use perfx_data::features::{self, ClockData};
-use perfx_data::record::prefetch;
 use perfx_data::sideband::Sideband;
 use perfx_data::tracepoint::{KernelSymbols, Tracepoints};
 use perfx_data::{EventId, Header, Record, RecordType, SampleType};
 use perfx_profile::parallel::{Workers, in_order};
 use perfx_profile::query::Filter;
 use perfx_profile::stream::{Chunk, Item, Slice, Wants};
-use perfx_profile::{CommId, Detail, Gaps, KernelFunctions, LocationId, Thread};
-use place::{Layout, PlaceStyle, PlaceText};
+use perfx_profile::{CommId, Detail, Gaps, KernelFunctions, Thread};
+use place::{Layout, PlaceStyle, PlaceTexts};
 use source_code::SourceCode;
 use start::Starts;
 pub use start::TimeBase;
@@ -71,10 +69,20 @@ struct EventStyle {
     code_style: usize,
     data_style: usize,
     branch_style: usize,
-    instruction_style: usize,
+    /// Where they are printed: the source line after a sample without a chain, and the instruction.
+    line_style: Option<usize>,
+    instruction_style: Option<usize>,
 }
 
 impl EventStyle {
+    /// Visits the styles in which the sampled location is printed.
+    #[inline(always)]
+    fn each_style_of_sample(&self, mut visit: impl FnMut(usize)) {
+        visit(self.code_style);
+        self.line_style.into_iter().for_each(&mut visit);
+        self.instruction_style.into_iter().for_each(visit);
+    }
+
     /// Whether it says more of a branch than its two addresses.
     fn locates_branches(&self) -> bool {
         let has = |fields| self.fields.intersects(fields);
@@ -109,8 +117,8 @@ pub struct Printer {
     /// By bit.
     register_names: Vec<String>,
     wall_clock: Option<(ClockData, TimeZone)>,
-    /// For each style in use, the text of each location.
-    places: Vec<(PlaceStyle, Vec<OnceLock<PlaceText>>)>,
+    /// For each style in use.
+    places: Vec<PlaceTexts>,
     /// The threads' names, escaped.
     comms: Vec<String>,
     /// By function, whether the filter admits it; empty if it admits all.
@@ -151,17 +159,22 @@ impl Printer {
         fields = (fields - Fields::BRANCHES) | branches.unwrap_or_default();
         let place = fields & Fields::PLACE;
         let data = if attr.samples_mapped_data() { place - Fields::SRCLINE } else { Fields::empty() };
-        let code_style = self.place_style(place, if has_chain { Layout::InChain } else { Layout::InLine });
-        let mut style_for = |printed: Fields, shown: Fields, layout| {
-            if fields.intersects(printed) { self.place_style(shown, layout) } else { code_style }
+        let code_style = match has_chain {
+            true => self.place_style(place, Layout::InChain),
+            false => self.place_style(place - Fields::SRCLINE, Layout::InLine),
         };
+        let mut style_for =
+            |printed, shown, layout| fields.intersects(printed).then(|| self.place_style(shown, layout));
+        let line = if has_chain { Fields::empty() } else { Fields::SRCLINE };
         EventStyle {
             fields,
             has_chain,
             label: std::mem::take(Vec::new().right(&escape(&event.name), name_width).text(": ")),
             code_style,
-            data_style: style_for(Fields::ADDR, data, Layout::InLine),
-            branch_style: style_for(Fields::BRANCHES, place | (fields & Fields::BRANCHES), Layout::BranchEnd),
+            data_style: style_for(Fields::ADDR, data, Layout::InLine).unwrap_or(code_style),
+            branch_style: style_for(Fields::BRANCHES, place | (fields & Fields::BRANCHES), Layout::BranchEnd)
+                .unwrap_or(code_style),
+            line_style: style_for(line, line, Layout::SourceLine),
             instruction_style: style_for(Fields::INSTRUCTION, fields & Fields::INSTRUCTION, Layout::Instruction),
         }
     }
@@ -169,8 +182,8 @@ impl Printer {
     fn place_style(&mut self, fields: Fields, layout: Layout) -> usize {
         let Style { full_source_paths, kernel_path, .. } = self.style;
         let wanted = PlaceStyle { fields, layout, full_source_paths, kernel_path };
-        self.places.iter().position(|(known, _)| *known == wanted).unwrap_or_else(|| {
-            self.places.push((wanted, Vec::new()));
+        self.places.iter().position(|known| known.style == wanted).unwrap_or_else(|| {
+            self.places.push(PlaceTexts::new(wanted));
             self.places.len() - 1
         })
     }
@@ -269,7 +282,7 @@ impl Printer {
         let thread_names = &slice.timeline.thread_names;
         let new_comms = (self.comms.len()..thread_names.count()).map(|id| thread_names.text(CommId(id as u32)));
         self.comms.extend(new_comms.map(|name| escape(name).into_owned()));
-        self.places.iter_mut().for_each(|(_, texts)| texts.resize_with(slice.names.place_count(), OnceLock::new));
+        self.places.iter_mut().for_each(|texts| texts.prepare(slice.names));
         if self.style.filter.needs_frames() {
             let new_functions = slice.names.functions()[self.verdicts.len()..].iter();
             self.verdicts.extend(new_functions.map(|f| self.style.filter.admits_function(f, &slice.timeline.files)));
@@ -286,7 +299,7 @@ impl Printer {
     #[inline(always)]
     fn event_of(&self, slice: &Slice, item: &Item) -> Option<&EventStyle> {
         let comm = || slice.timeline.thread_names.text_or_id(item.thread.comm, item.thread.tid);
-        let admits_place = |location| self.verdicts[slice.names.own_frame(location).function.0 as usize];
+        let admits_place = |location| self.verdicts[slice.names.physical(location).0 as usize];
         let is_admitted = self.style.filter.admits_thread(item.thread, comm)
             && (self.verdicts.is_empty() || item.location.is_none_or(admits_place));
         self.events.get(item.event.index()).filter(|_| is_admitted)
@@ -329,18 +342,19 @@ impl Printer {
         const LINES: usize = 6;
         let coming =
             |lines: usize| items.get(lines).and_then(|item| Some((item, self.events.get(item.event.index())?)));
+        if let Some(&Item { location: Some(location), .. }) = items.get(3 * LINES) {
+            slice.names.prefetch(location);
+        }
         if let Some((item, event)) = coming(2 * LINES) {
             if let Some(location) = item.location {
-                prefetch(&self.places[event.code_style].1, location.index());
+                event.each_style_of_sample(|style| self.places[style].prefetch_place(slice.names, location));
             }
             if event.fields.intersects(Fields::TRACE | Fields::ADDR | Fields::DETAILS) {
                 slice.prefetch_record(item);
             }
         }
-        if let Some((&Item { location: Some(location), .. }, event)) = coming(LINES)
-            && let Some(text) = self.places[event.code_style].1[location.index()].get()
-        {
-            text.prefetch();
+        if let Some((&Item { location: Some(location), .. }, event)) = coming(LINES) {
+            event.each_style_of_sample(|style| self.places[style].prefetch_text(slice.names, location));
         }
     }
 
@@ -371,11 +385,5 @@ impl Printer {
             records::describe(record, out);
         }
         out.text("\n");
-    }
-
-    #[inline]
-    fn place(&self, slice: &Slice, style_index: usize, location: LocationId) -> &PlaceText {
-        let (style, texts) = &self.places[style_index];
-        texts[location.index()].get_or_init(|| PlaceText::new(location, *style, slice.names, &slice.timeline.files))
     }
 }

@@ -1,7 +1,14 @@
 //! The text of a location. It is made once, and then only copied and given its address.
+//!
+//! A large program has ten times as many sampled addresses as functions. So where its locations differ in nothing but
+//! their offsets, a function has one text for all.
+
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use perfx_data::record::prefetch;
 use perfx_profile::query::source_line_text;
+use perfx_profile::stream::Slice;
 use perfx_profile::{FileKind, Files, Frame, FunctionKind, LocationId, Names};
 
 use super::{Fields, instruction};
@@ -19,6 +26,8 @@ pub enum Layout {
     InChain,
     /// One end of a branch.
     BranchEnd,
+    /// The source line that follows a sample's own.
+    SourceLine,
     /// The instruction there.
     Instruction,
 }
@@ -32,47 +41,97 @@ pub struct PlaceStyle {
     pub kernel_path: bool,
 }
 
-pub struct PlaceText {
+/// The texts of one style.
+pub struct PlaceTexts {
+    pub style: PlaceStyle,
+    is_by_function: bool,
+    texts: Vec<OnceLock<PlaceText>>,
+}
+
+impl PlaceTexts {
+    pub fn new(style: PlaceStyle) -> Self {
+        let is_by_function = style.layout == Layout::InLine && !style.fields.contains(Fields::DSOFF);
+        Self { style, is_by_function, texts: Vec::new() }
+    }
+
+    /// Makes room for all that is known.
+    pub fn prepare(&mut self, names: &Names) {
+        let count = if self.is_by_function { names.functions().len() } else { names.place_count() };
+        self.texts.resize_with(count, OnceLock::new);
+    }
+
+    #[inline(always)]
+    fn index(&self, names: &Names, location: LocationId) -> usize {
+        if self.is_by_function { names.physical(location).0 as usize } else { location.index() }
+    }
+
+    /// Asks for where a text is, without waiting.
+    #[inline(always)]
+    pub fn prefetch_place(&self, names: &Names, location: LocationId) {
+        prefetch(&self.texts, self.index(names, location));
+    }
+
+    /// Asks for the start of the text itself, which is most of it.
+    #[inline(always)]
+    pub fn prefetch_text(&self, names: &Names, location: LocationId) {
+        if let Some(text) = self.texts[self.index(names, location)].get() {
+            prefetch(&text.bytes, 0);
+            prefetch(&text.bytes, 63);
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(&self, slice: &Slice, location: LocationId, address: u64, out: &mut Vec<u8>) {
+        let (names, files, start) = (slice.names, &slice.timeline.files, out.len());
+        let make = || PlaceText::new(location, self.style, self.is_by_function, names, files);
+        let text = self.texts[self.index(names, location)].get_or_init(make);
+        match text.offset_at {
+            None => out.extend_from_slice(&text.bytes),
+            Some(at) => {
+                let (before, after) = text.bytes.split_at(at as usize);
+                out.extend_from_slice(before);
+                out.hex(names.symbol_offset(location)).extend_from_slice(after);
+            }
+        }
+        let (line, digits) = (&mut out[start..], hex16(address));
+        let mut fill = |hole: u32| line[hole as usize..][..16].copy_from_slice(&digits);
+        text.holes.iter().copied().for_each(&mut fill);
+        text.last_hole.into_iter().for_each(fill);
+    }
+}
+
+struct PlaceText {
     bytes: Box<[u8]>,
     /// Where the address goes in the last frame, and in the inline frames before it. Most locations have none of those.
     last_hole: Option<u32>,
     holes: Box<[u32]>,
+    /// In a function's text, where a location's offset is put in.
+    offset_at: Option<u32>,
 }
 
 impl PlaceText {
-    pub fn new(location: LocationId, style: PlaceStyle, names: &Names, files: &Files) -> Self {
+    fn new(location: LocationId, style: PlaceStyle, is_by_function: bool, names: &Names, files: &Files) -> Self {
         let (mut bytes, mut holes, mut last_hole) = (Vec::with_capacity(USUAL_SIZE), Vec::new(), None);
-        let (own, in_chain) = ([names.own_frame(location)], style.layout == Layout::InChain);
+        let (own, mut offset_at) = (names.own_frame(location), None);
         match style.layout {
             Layout::Instruction => _ = instruction::describe(names.place(location), style.fields, files, &mut bytes),
-            Layout::BranchEnd => describe_branch_end(own[0], style, names, files, &mut bytes),
-            Layout::InLine | Layout::InChain => {
-                for &frame in if in_chain { names.frames(location) } else { &own } {
-                    bytes.text(if in_chain { "\t" } else { "" });
-                    holes.extend(last_hole.replace(bytes.len() as u32));
+            Layout::SourceLine => _ = describe(own, style, names, files, &mut bytes),
+            Layout::BranchEnd => describe_branch_end(own, style, names, files, &mut bytes),
+            Layout::InLine => {
+                last_hole = Some(0);
+                let offset = describe(own, style, names, files, bytes.repeated(b' ', 16)).filter(|_| is_by_function);
+                offset_at = offset.as_ref().map(|digits| digits.start as u32);
+                bytes.drain(offset.unwrap_or_default());
+            }
+            Layout::InChain => {
+                for &frame in names.frames(location) {
+                    holes.extend(last_hole.replace(bytes.text("\t").len() as u32));
                     describe(frame, style, names, files, bytes.repeated(b' ', 16));
-                    bytes.text(if in_chain { "\n" } else { "" });
+                    bytes.text("\n");
                 }
             }
         }
-        Self { bytes: bytes[..].into(), last_hole, holes: holes.into() }
-    }
-
-    /// Asks for the start of the text, which is most of it.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        prefetch(&self.bytes, 0);
-        prefetch(&self.bytes, 63);
-    }
-
-    #[inline(always)]
-    pub fn write(&self, address: u64, out: &mut Vec<u8>) {
-        let (start, digits) = (out.len(), hex16(address));
-        out.extend_from_slice(&self.bytes);
-        let text = &mut out[start..];
-        let mut fill = |hole: u32| text[hole as usize..][..16].copy_from_slice(&digits);
-        self.holes.iter().copied().for_each(&mut fill);
-        self.last_hole.into_iter().for_each(fill);
+        Self { bytes: bytes[..].into(), last_hole, holes: holes.into(), offset_at }
     }
 }
 
@@ -88,15 +147,16 @@ fn describe_branch_end(frame: Frame, style: PlaceStyle, names: &Names, files: &F
     out.drain(..usize::from(fields.contains(Fields::SYM)));
 }
 
-/// What follows an address.
-fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: &mut Vec<u8>) {
+/// What follows an address. Returns where in `out` its offset from the symbol is.
+fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: &mut Vec<u8>) -> Option<Range<usize>> {
+    let mut offset = None;
     let has = |field| style.fields.intersects(field);
     let (function, place) = (names.function(frame.function), names.place(frame.location));
     let is_in_function = |kind| !matches!(kind, FunctionKind::Address | FunctionKind::Mark);
     if has(Fields::SYM) {
         out.text(" ").text(&escape(if function.kind == FunctionKind::Address { "[unknown]" } else { &function.name }));
-        if has(Fields::SYMOFF) && is_in_function(names.function(names.own_frame(frame.location).function).kind) {
-            out.text("+").hex(names.symbol_offset(frame.location));
+        if has(Fields::SYMOFF) && is_in_function(names.function(names.physical(frame.location)).kind) {
+            offset = Some(out.text("+").len()..out.hex(names.symbol_offset(frame.location)).len());
         }
     }
     let file = &files[place.location.file];
@@ -110,10 +170,14 @@ fn describe(frame: Frame, style: PlaceStyle, names: &Names, files: &Files, out: 
         out.text(")");
     }
     if has(Fields::SRCLINE) && place.location.file != perfx_profile::FileId::UNKNOWN {
-        let line = frame.line.map(|line| source_line_text(names, line, style.full_source_paths));
-        out.text("\n  ").text(&escape(&line.unwrap_or_else(|| format!("{}[{:x}]", file.name(), place.address))));
+        out.text("\n  ");
+        match frame.line {
+            Some(line) => out.text(&escape(&source_line_text(names, line, style.full_source_paths))),
+            None => out.text(&escape(file.name())).format(format_args!("[{:x}]", place.address)),
+        };
     }
     if function.kind == FunctionKind::Inlined {
         out.text(" (inlined)");
     }
+    offset
 }

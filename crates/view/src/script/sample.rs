@@ -18,6 +18,7 @@ impl Printer {
             self.print_from_record(scene, item, event, out);
         } else {
             self.print_code(scene, item, event, out);
+            self.print_about_place(scene, item, event.instruction_style, out);
         }
         out.text("\n");
     }
@@ -41,12 +42,21 @@ impl Printer {
         let Some((_, Some(sample))) = &scene.slice.record(item) else { return };
         let has = |field| event.fields.contains(field);
         if let (true, Some(data)) = (has(Fields::ADDR), item.data) {
-            self.place(scene.slice, event.data_style, data).write(sample.addr().unwrap_or(0), out);
+            self.places[event.data_style].write(scene.slice, data, sample.addr().unwrap_or(0), out);
         }
         if event.fields.intersects(Fields::DETAILS) {
             self.print_with_details(scene, item, sample, event, out);
         } else {
             self.print_code(scene, item, event, out);
+            self.print_about_place(scene, item, event.instruction_style, out);
+        }
+    }
+
+    /// A text without an address, if there is a style for it.
+    #[inline(always)]
+    fn print_about_place(&self, scene: Scene, item: &Item, style: Option<usize>, out: &mut Vec<u8>) {
+        if let Some((style, location)) = style.zip(item.location) {
+            self.places[style].write(scene.slice, location, 0, out);
         }
     }
 
@@ -60,7 +70,8 @@ impl Printer {
                 print_cookie(&sample, event.fields, out);
             }
         } else if let (true, Some(location)) = (event.fields.contains(Fields::IP), item.location) {
-            self.place(scene.slice, event.code_style, location).write(item.ip, out.text(" "));
+            self.places[event.code_style].write(scene.slice, location, item.ip, out.text(" "));
+            self.print_about_place(scene, item, event.line_style, out);
         }
     }
 
@@ -68,7 +79,7 @@ impl Printer {
     pub(super) fn print_chain(&self, scene: Scene, item: &Item, event: &EventStyle, out: &mut Vec<u8>) {
         out.text("\n");
         for frame in scene.chunk.stack(item) {
-            self.place(scene.slice, event.code_style, frame.location).write(frame.address, out);
+            self.places[event.code_style].write(scene.slice, frame.location, frame.address, out);
         }
     }
 
@@ -90,9 +101,7 @@ impl Printer {
         if fields.intersects(Fields::BRANCHES) {
             self.print_branches(scene, item, &tail, event, out);
         }
-        if let Some(location) = item.location.filter(|_| fields.intersects(Fields::INSTRUCTION)) {
-            self.place(scene.slice, event.instruction_style, location).write(0, out);
-        }
+        self.print_about_place(scene, item, event.instruction_style, out);
         details::write_pages(fields, &tail, out);
     }
 
@@ -108,7 +117,7 @@ impl Printer {
                     out.hex(address);
                 }
                 if let Some(ends) = located.get(index) {
-                    self.place(scene.slice, event.branch_style, ends[end].location).write(0, out);
+                    self.places[event.branch_style].write(scene.slice, ends[end].location, 0, out);
                 }
             }
             details::write_branch_flags(branch.flags, out);

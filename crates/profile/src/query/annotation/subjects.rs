@@ -86,7 +86,7 @@ impl Subjects {
                 profile.hits(&row).filter(|_| filter.admits_row(profile, &row) && pinned.admits_row(&row, None))
             {
                 let (address, cost) = (ElfAddress(names.place(location).address), row.cost);
-                hits.push((names.own_frame(location).function, Hit { address, event, cost }));
+                hits.push((names.physical(location), Hit { address, event, cost }));
             }
         }
         hits.par_sort_unstable_by_key(|(function, hit)| (*function, hit.address));

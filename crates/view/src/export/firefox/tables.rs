@@ -110,7 +110,7 @@ impl Tables {
 
     fn add_frames(&mut self, location: LocationId, slice: &Slice) -> Range<u32> {
         let (names, files) = (slice.names, &slice.timeline.files);
-        let physical = names.function(names.own_frame(location).function);
+        let physical = names.function(names.physical(location));
         let resource = (physical.file != FileId::UNKNOWN).then(|| {
             self.resources
                 .number(Resource { name: self.strings.number(files[physical.file].name().into()), file: physical.file })

@@ -69,7 +69,7 @@ impl Request {
         let (scope, names) = (snapshot.scope(Wording::default()), &snapshot.names);
         let named = function.filter(|&id| names.function(id).kind != FunctionKind::Inlined);
         let location = hottest_location(&scope, &[&self.filter.pins[..], pins].concat(), named, &self.events);
-        let holder = location.map(|location| names.own_frame(location).function);
+        let holder = location.map(|location| names.physical(location));
         let function = names.function(named.or(holder).context("this row has no samples of its own to annotate")?);
         ensure!(function.kind != FunctionKind::Mark, "this line marks waits or cut stacks, and is no code");
         let place = location.map(|location| names.place(location));
