@@ -3,11 +3,12 @@
 //! A worker first looks a sample up by its raw words, which takes one hash. Only a sample unlike the recent ones has
 //! its addresses translated, into a row that samples from other processes may share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use perfx_data::branch::Branch;
-use perfx_data::sample::context;
+use perfx_data::sample::{Follower, context};
 use perfx_data::{Batch, Block, Error, EventId, Header, Malformed, Moment, Reader, Records, Sample, features};
 use rayon::prelude::*;
 
@@ -16,11 +17,12 @@ use crate::attribute::{Occasion, weight};
 use crate::backlog::Backlog;
 use crate::data_types::global_at;
 use crate::intern::{Interner, pair};
+use crate::leaves::Leaves;
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, branch_end, owner, sampled_frame};
-use crate::parallel::{Workers, largest_memo};
+use crate::parallel::Workers;
 use crate::parallelism::Parallelism;
-use crate::rows::{ANYWHERE, AllRows, Leaf, Rows};
+use crate::rows::{ANYWHERE, AllRows, Rows};
 use crate::spots::{self, Noted, Spots};
 use crate::stack::RawFrame;
 use crate::timeline::{Mapping, View};
@@ -89,12 +91,7 @@ struct Folder<'a> {
 
 impl Folder<'_> {
     fn fold(&self, block: &Block, (memory, tally, leaves): &mut (Memory, Tally, Leaves)) -> Result<(), Error> {
-        // Most of what a full table holds is of processes that have ended.
-        if leaves.costs.size() > largest_memo() {
-            let settle = |leaf: &Leaf| tally.rows.count_leaf(leaf, self.locations.intern(leaf.location));
-            std::mem::take(leaves).into_leaves().iter().for_each(settle);
-        }
-        leaves.costs.start_block();
+        leaves.start_block(block.sample_count());
         if tally.raw.size() > RAW_MEMO_SIZE {
             tally.raw.clear();
             tally.row_of_raw.clear();
@@ -103,7 +100,10 @@ impl Folder<'_> {
         let mut observer = Observer { timeline, locations, memory, addresses: needs.addresses };
         let mut threads = Threads::new(timeline);
         let keeps_data = needs.attributes.iter().any(|kept| kept.is_of_data());
-        let is_shared = |kept: &Attribute| matches!(kept, Attribute::Cpu | Attribute::IsExact) || kept.is_of_data();
+        let is_shared = |kept: &Attribute| match kept {
+            Attribute::Time => block.header().is_timed(),
+            _ => matches!(kept, Attribute::Cpu | Attribute::IsExact) || kept.is_of_data(),
+        };
         let shares_surroundings = self.selection.times.is_empty() && needs.attributes.iter().all(is_shared);
         let is_plain = needs.unit == Unit::Samples && !needs.branch_history && self.selection.wall.is_none();
         let mut records = block.records();
@@ -128,20 +128,33 @@ impl Folder<'_> {
                     let occasion = leaves.costs.occasion(&tally.words[SURROUNDINGS..], event);
                     noter.note(occasion, scene.sampled, Noted { offset, word: period }, &mut leaves.costs);
                     if shares_surroundings && !has_data && records.may_follow(&sample) {
-                        noter.note_followers(block, &mut records, &sample, occasion, &mut leaves.costs);
+                        let span = self.span_of_surroundings(scene);
+                        noter.note_followers(
+                            block.follower_moments(span),
+                            &mut records,
+                            &sample,
+                            occasion,
+                            &mut leaves.costs,
+                        );
                     }
                 }
             }
         }
-        let Leaves { costs, all } = leaves;
-        let first = |Noted { offset, .. }, event| {
-            all.push(self.leaf(block, offset, event, &mut threads, &mut observer, tally)?);
-            Ok(Cost::default())
-        };
-        costs.visit(first, |sample, cost| *cost += Cost { samples: 1, period: sample.word })
+        leaves.end_block(|offset, event| self.leaf(block, offset, event, &mut threads, &mut observer, tally))
     }
 
-    /// What a sample without a stack counts for.
+    /// The moments at which a sample's thread has the same name and memory, and any key of time the same value.
+    #[inline(always)]
+    fn span_of_surroundings(&self, Scene { view, moment, .. }: Scene) -> Range<Moment> {
+        if !self.needs.attributes.contains(&Attribute::Time) {
+            return view.span.clone();
+        }
+        let quantum = self.needs.time_quantum.max(1);
+        let start = moment.0 - moment.0 % quantum;
+        view.span.start.max(Moment(start))..view.span.end.min(Moment(start.saturating_add(quantum)))
+    }
+
+    /// The location and the row of a sample without a stack.
     #[inline(never)]
     fn leaf(
         &self,
@@ -151,13 +164,13 @@ impl Folder<'_> {
         threads: &mut Threads,
         observer: &mut Observer,
         tally: &mut Tally,
-    ) -> Result<Leaf, Error> {
+    ) -> Result<(Location, u32), Error> {
         let sample = spots::noted_sample(block, offset)?;
         let scene = Scene::new(block, offset, &sample, threads);
         self.describe(scene, Branch::default(), tally).map_err(|cause| block.damaged(offset, cause))?;
         let location = observer.find(scene.view, scene.moment, scene.sampled);
         self.timeline.files[location.file].prepare(location.role);
-        Ok(Leaf { location, row: self.translate(scene, event, ANYWHERE, observer, tally), cost: Cost::default() })
+        Ok((location, self.translate(scene, event, ANYWHERE, observer, tally)))
     }
 
     /// Counts a sample by its weight, by its branches, with their history, or on the wall's clock.
@@ -282,21 +295,6 @@ impl Folder<'_> {
     }
 }
 
-/// What a worker has counted of the samples without a stack.
-#[derive(Default)]
-struct Leaves {
-    costs: Spots<Cost>,
-    /// What each counts for.
-    all: Vec<Leaf>,
-}
-
-impl Leaves {
-    fn into_leaves(mut self) -> Vec<Leaf> {
-        self.all.iter_mut().zip(self.costs.into_values()).for_each(|(leaf, cost)| leaf.cost = cost);
-        self.all
-    }
-}
-
 /// Notes one thread's samples without a stack.
 struct Noter<'n, 'a> {
     observer: &'n mut Observer<'a>,
@@ -318,13 +316,12 @@ impl Noter<'_, '_> {
     #[inline(never)]
     fn note_followers<'a>(
         &mut self,
-        block: &Block,
+        moment_of: impl Fn(&Follower) -> Option<Moment>,
         records: &mut Records<'a>,
         sample: &Sample<'a>,
         occasion: spots::Occasion,
         costs: &mut Spots<Cost>,
     ) {
-        let moment_of = block.follower_moments(self.view.span.clone());
         records.take_followers(
             sample,
             #[inline(always)]
@@ -424,7 +421,7 @@ impl Folding {
         for (&event, count) in workers.iter().flat_map(|(_, tally, _)| &tally.branch_samples) {
             *branch_samples.entry(event).or_default() += count;
         }
-        let rows_of = |(_, tally, leaves): (_, Tally, Leaves)| (tally.rows, leaves.into_leaves());
+        let rows_of = |(_, tally, leaves): (_, Tally, Leaves)| (tally.rows, leaves.finish());
         let (rows, leaves) = workers.into_par_iter().map(rows_of).unzip();
         (AllRows::new(rows, leaves, |location| number(&mut self.locations, location)), branch_samples)
     }

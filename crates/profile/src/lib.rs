@@ -25,6 +25,7 @@ mod hits;
 pub mod inject;
 mod intern;
 mod kernel_functions;
+mod leaves;
 mod live;
 mod location;
 mod names;

@@ -65,12 +65,6 @@ pub struct Location {
 }
 
 impl Location {
-    /// The fields that locations are ordered by first, and that nearly always decide.
-    #[inline]
-    pub(crate) fn sort_prefix(&self) -> (FileId, FileOffset) {
-        (self.file, self.offset)
-    }
-
     /// The offset of the address that was recorded, which for a caller is its return address.
     pub fn recorded_offset(&self) -> FileOffset {
         FileOffset(self.offset.0.wrapping_add((self.role == Role::Caller).into()))

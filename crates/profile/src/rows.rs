@@ -1,11 +1,11 @@
 //! How rows are stored: each worker's own, and then those of all workers together.
 
 use perfx_data::EventId;
-use perfx_data::record::prefetch;
 use perfx_data::wire::{ByteOrder, Cursor};
 use rayon::prelude::*;
 
 use crate::intern::Interner;
+use crate::leaves::{self, Leaf};
 use crate::union::unite;
 use crate::{CommId, Cost, Location, LocationId, Row, Thread};
 
@@ -13,8 +13,6 @@ use crate::{CommId, Cost, Location, LocationId, Row, Thread};
 pub(crate) const ANYWHERE: LocationId = LocationId(u32::MAX);
 /// Where a row's numbers have its location.
 const LOCATION_WORD: usize = 5;
-/// How many leaves ahead one is asked for.
-const LEAVES_AHEAD: usize = 16;
 
 /// Rows, stored as runs of 32-bit numbers.
 #[derive(Default)]
@@ -34,11 +32,6 @@ impl Rows {
         self.scratch.push(row.attributes.len() as u32);
         self.scratch.extend(row.attributes.iter().flat_map(bytemuck::cast::<u64, [u32; 2]>));
         self.scratch.extend(bytemuck::cast_slice::<LocationId, u32>(row.stack));
-        self.intern_scratch()
-    }
-
-    #[inline]
-    fn intern_scratch(&mut self) -> u32 {
         let id = self.keys.intern(&self.scratch);
         self.costs.resize(self.keys.len(), Cost::default());
         id
@@ -75,27 +68,6 @@ impl Rows {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         (0..self.costs.len()).map(|id| self.get(id))
     }
-
-    /// Makes a leaf a row like any other.
-    pub fn count_leaf(&mut self, leaf: &Leaf, location: LocationId) {
-        self.scratch.clear();
-        self.scratch.extend(self.keys.get(leaf.row));
-        self.scratch[LOCATION_WORD] = location.0;
-        let id = self.intern_scratch();
-        self.add(id, leaf.cost);
-    }
-}
-
-/// Samples without a stack, at a location that has no number yet.
-///
-/// A large program has hundreds of thousands of these. Sorting them at the end is quicker than finding each in hash
-/// tables, and leaves their rows and locations in the order of their addresses, which all later passes gain from.
-#[derive(Clone, Copy)]
-pub(crate) struct Leaf {
-    pub location: Location,
-    /// The row that has all else about them; its location is [`ANYWHERE`].
-    pub row: u32,
-    pub cost: Cost,
 }
 
 /// A row of [`AllRows`].
@@ -132,21 +104,13 @@ impl AllRows {
             leaves.iter_mut().for_each(|leaf| leaf.row = numbers[leaf.row as usize]);
         };
         leaves.par_iter_mut().zip(&numbers).for_each(renumber);
-        let mut sorted = Vec::from_iter(leaves.iter().flatten().map(|leaf| (leaf.location.sort_prefix(), leaf)));
-        sorted.par_sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| (a.1.location, a.1.row).cmp(&(b.1.location, b.1.row)))
+        let mut places = Vec::with_capacity(rows.len() + leaves.iter().map(Vec::len).sum::<usize>());
+        let mut last = None::<(Location, LocationId)>;
+        leaves::merge(leaves, |Leaf { location, row, cost }| {
+            last.take_if(|(known, _)| *known != location);
+            let location = last.get_or_insert_with(|| (location, number(location))).1;
+            places.push(Place { location, cost, ..rows[row as usize] });
         });
-        let mut places = Vec::with_capacity(rows.len() + sorted.len());
-        let mut coming = sorted.iter().skip(LEAVES_AHEAD).map(|&(_, leaf)| std::slice::from_ref(leaf));
-        for here in sorted.chunk_by(|a, b| a.0 == b.0 && a.1.location == b.1.location) {
-            coming.by_ref().take(here.len()).for_each(|leaf| prefetch(leaf, 0));
-            let location = number(here[0].1.location);
-            for alike in here.chunk_by(|a, b| a.1.row == b.1.row) {
-                let mut place = Place { location, ..rows[alike[0].1.row as usize] };
-                alike.iter().for_each(|(_, leaf)| place.cost += leaf.cost);
-                places.push(place);
-            }
-        }
         places.extend(rows.into_iter().filter(|place| place.location != ANYWHERE));
         Self { parts, places }
     }
@@ -191,7 +155,7 @@ mod tests {
     proptest! {
         #![proptest_config(perfx_testkit::seeded(100))]
 
-        /// A location's number is its offset. The leaves of the first event have been made rows early.
+        /// A location's number is its offset.
         #[test]
         fn each_row_is_there_once_with_all_its_samples(
             samples in prop::collection::vec((0..3usize, 0..3u16, 0..9u32), 0..200),
@@ -205,7 +169,7 @@ mod tests {
                 let (file, role, mode) = (FileId(1), Role::Instruction, CpuMode::User);
                 let location = Location { file, offset: FileOffset(offset.into()), role, mode, jit_function: None, address: 0 };
                 let leaf = Leaf { location, row: parts[part].intern(&row), cost };
-                if event == 0 { parts[part].count_leaf(&leaf, LocationId(offset)) } else { leaves[part].push(leaf) }
+                leaves[part].push(leaf);
             }
             let rows = AllRows::new(parts, leaves, |location| LocationId(location.offset.0 as u32));
             let mut found = Vec::from_iter(rows.iter().map(|row| ((row.event.0, row.location.0), row.cost.samples)));

@@ -11,6 +11,7 @@ use perfx_data::record::prefetch;
 use perfx_data::{Block, Error, EventId, Malformed, Sample};
 
 use crate::intern::Interner;
+use crate::parallel::largest_memo;
 use crate::stack::RawFrame;
 use crate::timeline::Mapping;
 
@@ -193,9 +194,9 @@ impl<T: Copy + Default> Spots<T> {
         Ok(())
     }
 
-    /// Leaves a quarter of the slots free, even if every noted sample is new.
+    /// Makes enough slots, even if every noted sample is new.
     fn make_room(&mut self) {
-        let wanted = ((self.keys.len() + self.noted.len()) * 4 / 3 + 1).next_power_of_two().max(FEWEST_SLOTS);
+        let wanted = slots_for(self.keys.len() + self.noted.len());
         if wanted > self.slots.len() && !self.noted.is_empty() {
             let mut old = std::mem::replace(&mut self.slots, vec![Slot::default(); wanted]);
             // The first keys are mostly the frequent ones, so they get their own slots again.
@@ -213,18 +214,31 @@ impl<T: Copy + Default> Spots<T> {
         }
     }
 
-    /// Roughly how many bytes are in use.
-    pub fn size(&self) -> usize {
-        size_of_val(&self.slots[..]) + size_of_val(&self.keys[..]) + self.kinds.size() + self.surroundings.size()
+    /// Whether `more` samples could take it beyond what a worker may remember.
+    pub fn is_full(&self, more: usize) -> bool {
+        let (slots, others) = (slots_for(self.keys.len() + more), self.kinds.size() + self.surroundings.size());
+        let would_outgrow = slots > self.slots.len() && slots * size_of::<Slot<T>>() >= largest_memo();
+        would_outgrow && !self.keys.is_empty() || others > largest_memo() / 2
     }
 
     /// The values, in the order that they were made.
-    pub fn into_values(mut self) -> impl Iterator<Item = T> {
-        (0..self.keys.len()).map(move |index| {
+    pub fn values(&mut self) -> impl Iterator<Item = T> {
+        (0..self.keys.len()).map(|index| {
             ask_ahead(&self.slots, &self.keys, index);
             slot_of(&mut self.slots, self.keys[index], self.keys[index].hash()).value
         })
     }
+
+    /// Forgets everything, and keeps the memory of the slots.
+    pub fn clear(&mut self) {
+        self.slots.fill(Slot::default());
+        *self = Self { slots: std::mem::take(&mut self.slots), ..Self::default() };
+    }
+}
+
+/// Enough slots to leave a quarter free.
+fn slots_for(keys: usize) -> usize {
+    (keys * 4 / 3 + 1).next_power_of_two().max(FEWEST_SLOTS)
 }
 
 #[cfg(test)]
@@ -262,9 +276,7 @@ mod tests {
                 };
                 prop_assert_eq!(spots.visit(first, |_, (_, count)| *count += 1), Ok(()));
             }
-            for (first, count) in spots.into_values() {
-                *counted.entry(place(&samples[first as usize])).or_insert(0) += count;
-            }
+            spots.values().for_each(|(first, count)| *counted.entry(place(&samples[first as usize])).or_insert(0) += count);
             let mut wanted = BTreeMap::new();
             samples.iter().for_each(|sample| *wanted.entry(place(sample)).or_insert(0) += 1);
             prop_assert_eq!(counted, wanted);

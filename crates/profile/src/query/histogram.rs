@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use perfx_data::EventId;
+use perfx_data::record::prefetch;
 use rayon::prelude::*;
 
 use super::counting::{Counts, Entry};
@@ -16,6 +17,9 @@ use crate::Cost;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EntryId(pub(super) u32);
 
+/// A key's value, and what its text shows it multiplied by.
+type Cell = (u64, u64);
+
 /// One key's column.
 struct Cells {
     key: &'static SortKey,
@@ -26,14 +30,15 @@ struct Cells {
 }
 
 impl Cells {
-    /// `cells` are by entry: the value, and what its text shows it multiplied by.
-    fn new(scope: &Scope, key: &'static SortKey, cells: impl Iterator<Item = (u64, u64)>) -> Self {
+    /// `cells` are by entry. Those of a table's only key all differ.
+    fn new(scope: &Scope, key: &'static SortKey, cells: impl Iterator<Item = Cell>, is_only_key: bool) -> Self {
         let (mut numbers, mut found) = (HashMap::default(), Vec::new());
         let number = |cell| {
-            *numbers.entry(cell).or_insert_with(|| {
+            let mut add = || {
                 found.push(cell);
                 found.len() as u32 - 1
-            })
+            };
+            if is_only_key { add() } else { *numbers.entry(cell).or_insert_with(add) }
         };
         let mut ranks = Vec::from_iter(cells.map(number));
         let texts = found.par_iter().map(|&(value, times)| (key.text)(scope, value.saturating_mul(times)));
@@ -150,6 +155,17 @@ impl Histogram {
         (*value, text)
     }
 
+    /// Asks for all that some rows show, which lies all over memory, without waiting for it.
+    pub fn prefetch(&self, entries: impl Iterator<Item = EntryId> + Clone) {
+        let indexes = entries.map(|entry| entry.0 as usize);
+        indexes.clone().for_each(|index| prefetch(&self.stats, index * self.events.len()));
+        for Cells { distinct, ranks, .. } in &self.cells {
+            let ranks = indexes.clone().map(|index| ranks[index] as usize);
+            ranks.clone().for_each(|rank| prefetch(distinct, rank));
+            ranks.for_each(|rank| [0, 64].into_iter().for_each(|at| prefetch(distinct[rank].1.as_bytes(), at)));
+        }
+    }
+
     /// All the different texts in that column.
     pub fn texts(&self, key_index: usize) -> impl Iterator<Item = &str> {
         self.cells[key_index].distinct.iter().map(|(_, text)| text.as_str())
@@ -176,7 +192,7 @@ fn cells_of(scope: &Scope, query: &Query, counts: &Counts) -> Vec<Cells> {
             let value = if is_of_frame(key) { class[position] } else { context[position] };
             (value, if key.is_total { counts.stats[id * counts.totals.len()].own.samples } else { 1 })
         };
-        Cells::new(scope, key, counts.entries.iter().enumerate().map(cell_of))
+        Cells::new(scope, key, counts.entries.iter().enumerate().map(cell_of), keys.len() == 1)
     };
     keys.par_iter().enumerate().map(column).collect()
 }

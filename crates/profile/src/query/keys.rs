@@ -3,6 +3,8 @@
 //! A key reduces a sample or a frame to one number. Rows are grouped by those numbers, and only then is each distinct
 //! number given its text.
 
+use std::fmt::{self, Write};
+
 use perfx_data::CpuMode;
 
 use super::Scope;
@@ -227,6 +229,10 @@ pub(super) fn function(_: &Scope, frame: Frame) -> u64 {
 }
 
 pub(super) fn function_text(scope: &Scope, value: u64) -> String {
+    function_text_with(scope, value, format_args!(""))
+}
+
+fn function_text_with(scope: &Scope, value: u64, end: fmt::Arguments) -> String {
     let function = scope.names.function(FunctionId(value as u32));
     let level = match function.mode {
         CpuMode::Kernel => "[k] ",
@@ -235,7 +241,8 @@ pub(super) fn function_text(scope: &Scope, value: u64) -> String {
         CpuMode::GuestUser => "[u] ",
         CpuMode::User | CpuMode::Unknown => "[.] ",
     };
-    let text = [level, &function.name, if function.kind == FunctionKind::Inlined { " (inlined)" } else { "" }].concat();
+    let text =
+        joined(&[level, &function.name, if function.kind == FunctionKind::Inlined { " (inlined)" } else { "" }], end);
     if !scope.wording.verbose {
         return text;
     }
@@ -246,6 +253,14 @@ pub(super) fn function_text(scope: &Scope, value: u64) -> String {
         _ => 'd',
     };
     format!("{:<#18x} {origin} {text}", function.start)
+}
+
+/// Some texts and a short end, in one allocation: a table may have a million of these.
+fn joined(texts: &[&str], end: fmt::Arguments) -> String {
+    let mut all = String::with_capacity(texts.iter().map(|text| text.len()).sum::<usize>() + 8);
+    all.extend(texts.iter().copied());
+    all.write_fmt(end).expect("a string takes everything");
+    all
 }
 
 fn cpu(scope: &Scope, row: &Row) -> u64 {
@@ -271,7 +286,7 @@ pub(super) fn line_text(scope: &Scope, value: u64) -> String {
     match function.kind {
         FunctionKind::Mark => function.name.to_string(),
         FunctionKind::Address => format!("{}[{:x}]", scope.profile.files[function.file].name(), function.start),
-        _ => format!("{}+{}", function.name, names.symbol_offset(location)),
+        _ => joined(&[&function.name], format_args!("+{}", names.symbol_offset(location))),
     }
 }
 
@@ -305,7 +320,7 @@ pub(super) fn offset_text(scope: &Scope, value: u64) -> String {
     let (function, offset) = halves(value);
     match scope.names.function(FunctionId(function)).kind {
         FunctionKind::Address | FunctionKind::Mark => function_text(scope, function.into()),
-        _ => format!("{}+{offset:#x}", function_text(scope, function.into())),
+        _ => function_text_with(scope, function.into(), format_args!("+{offset:#x}")),
     }
 }
 

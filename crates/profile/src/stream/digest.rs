@@ -11,7 +11,6 @@ use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, Reco
 use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;
 use crate::observer::{Memory, Observer, Threads, sampled_frame};
-use crate::parallel::largest_memo;
 use crate::spots::{Noted, Occasion, Spots, noted_sample};
 use crate::stack::RawFrame;
 use crate::timeline::View;
@@ -158,8 +157,8 @@ impl Digester<'_> {
         sources.clear();
         extras.clear();
         frames.clear();
-        if spots.size() > largest_memo() {
-            *spots = Spots::default();
+        if spots.is_full(block.sample_count()) {
+            spots.clear();
         }
         spots.start_block();
         entries.reserve_exact(block.sample_count());

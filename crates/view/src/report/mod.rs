@@ -12,7 +12,7 @@ use std::io::{self, Write};
 pub use accesses::AccessList;
 pub use call_graph::{GraphKind, GraphStyle, GraphValue, branch_note, frame_label};
 use perfx_data::{EventId, Group, Header};
-use perfx_profile::parallel::{Workers, in_order};
+use perfx_profile::parallel::{Workers, drop_later, in_order};
 use perfx_profile::query::{Column, Hierarchy, Histogram, Level, Measure, Node, Query, Reading, Scope};
 use perfx_profile::{Cost, Unit, Wall};
 use rayon::prelude::*;
@@ -108,11 +108,12 @@ pub fn print(
     let groups = Vec::from_iter(groups.iter().filter(|events| scope.profile.has_samples_of(events)));
     for groups in groups.chunks(TABLES_PER_THREAD * rayon::current_num_threads()) {
         let tables = groups.par_iter().with_max_len(1).map(|events| Hierarchy::new(scope, query, events));
-        for table in tables.collect::<Vec<_>>() {
-            print_rows(scope, &table, &shown_rows(&table, query, style.percent_limit), style, out)?;
+        let tables: Vec<_> = tables.collect();
+        for table in &tables {
+            print_rows(scope, table, &shown_rows(table, query, style.percent_limit), style, out)?;
             out.write_all(b"\n\n")?;
-            rayon::spawn(move || drop(table));
         }
+        drop_later(tables);
     }
     Ok(())
 }
@@ -197,6 +198,7 @@ pub(crate) fn print_rows(
     let format = |index: usize, text: &mut Vec<u8>| {
         let (number, rows) = pieces[index];
         text.clear();
+        histogram.prefetch(rows.iter().filter(|node| node.depth == last_depth).map(|node| node.entry));
         rows.iter().for_each(|node| layouts[node.depth].row(node.entry, text));
         if let Some(node) = rows.last().filter(|node| has_tree(node)) {
             let function = symbol_key.map(|key| histogram.cell(node.entry, key).0);
