@@ -16,11 +16,11 @@ const WORD: i64 = 8;
 const MAX_OPERATIONS: u32 = 256;
 
 /// The way from one instruction to its caller. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule(Kind);
 
 /// The canonical frame address, which is the stack pointer before the call, as a register plus an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cfa {
     /// The register's DWARF number.
     pub register: u8,
@@ -28,7 +28,7 @@ pub struct Cfa {
     pub offset: i32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Kind {
     Compact(Compact),
     General(Arc<General>),
@@ -36,7 +36,7 @@ enum Kind {
     Outermost,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Compact {
     cfa: Cfa,
     count: u8,
@@ -45,7 +45,7 @@ struct Compact {
     slots: [i16; MAX_SAVED],
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct General {
     pub(super) cfa: FrameAddress,
     pub(super) registers: Vec<(u8, Recovery)>,
@@ -54,14 +54,14 @@ pub(super) struct General {
     pub(super) signal: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum FrameAddress {
     Plain(Cfa),
     Expression(Box<[u8]>),
 }
 
 /// Where the caller's value of a register is.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Recovery {
     Lost,
     AtOffset(i64),
