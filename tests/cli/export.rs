@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
+use perfx_data::sample::{Tail, context};
 use perfx_data::{Attr, SampleType, features};
 use perfx_testkit::{Scratch, Story, need_programs, stdout_of};
 use serde_json::{Value, json};
@@ -63,6 +64,27 @@ fn firefox_stacks(thread: &Value) -> Vec<String> {
 
 fn parsed(text: &str) -> Value {
     serde_json::from_str(text).expect("JSON")
+}
+
+#[test]
+fn unmapped_callers_keep_their_addresses_wherever_those_are_shown() {
+    let scratch = Scratch::default();
+    let mut story = Story::new(&scratch, SampleType::CALLCHAIN);
+    story.name("prog", true).program("prog", 0x40_0000, &["main"]);
+    story.head.ip = story.address("main");
+    for junk in [0x1111, 0x2222] {
+        story.sample(&Tail { callchain: [context::USER, story.head.ip, junk][..].into(), ..Tail::default() });
+    }
+    story.save("perf.data");
+    assert_eq!(folded(&scratch, ""), "prog;[unknown];main 2000\n");
+    perfx(&scratch, "data convert --to-json out.json");
+    for (text, form) in [
+        (perfx(&scratch, "script"), " ADDRESS [unknown] ([unknown])"),
+        (perfx(&scratch, "report --stdio"), "[.] 0x000000000000ADDRESS"),
+        (scratch.sh("cat out.json"), "\"0xADDRESS\""),
+    ] {
+        ["1111", "2222"].into_iter().for_each(|junk| assert_contains(&text, &form.replace("ADDRESS", junk)));
+    }
 }
 
 #[test]

@@ -142,6 +142,8 @@ pub struct Needs {
     pub threads: bool,
     /// The same code at different virtual addresses.
     pub addresses: bool,
+    /// Let one location stand for all callers that no mapping covers. Code without frame pointers leaves millions.
+    pub one_unmapped_caller: bool,
     /// Other things, in the order that [`Row::attributes`](crate::Row::attributes) has them.
     pub attributes: Vec<Attribute>,
     /// The nanoseconds that [`Attribute::Time`] is a multiple of.

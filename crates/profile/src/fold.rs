@@ -97,7 +97,8 @@ impl Folder<'_> {
             tally.row_of_raw.clear();
         }
         let Self { timeline, locations, needs, .. } = *self;
-        let mut observer = Observer { timeline, locations, memory, addresses: needs.addresses };
+        let Needs { addresses, one_unmapped_caller, .. } = *needs;
+        let mut observer = Observer { timeline, locations, memory, addresses, one_unmapped_caller };
         let mut threads = Threads::new(timeline);
         let keeps_data = needs.attributes.iter().any(|kept| kept.is_of_data());
         let is_shared = |kept: &Attribute| match kept {

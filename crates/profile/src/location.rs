@@ -1,6 +1,7 @@
 //! Places in files. The same code has the same location in every process, wherever it was loaded.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
@@ -10,7 +11,7 @@ use perfx_binary::FileOffset;
 use perfx_data::CpuMode;
 
 use crate::FileId;
-use crate::parallel::lock;
+use crate::parallel::{drop_later, lock};
 use crate::stack::Mark;
 
 /// The number of a [`Location`]. Its value differs from run to run.
@@ -65,6 +66,11 @@ pub struct Location {
 }
 
 impl Location {
+    fn of_mark(mark: Mark) -> Self {
+        let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(mark as u64), CpuMode::User);
+        Self { file, offset, role: Role::Mark, mode, jit_function: None, address: 0 }
+    }
+
     /// The offset of the address that was recorded, which for a caller is its return address.
     pub fn recorded_offset(&self) -> FileOffset {
         FileOffset(self.offset.0.wrapping_add((self.role == Role::Caller).into()))
@@ -119,15 +125,33 @@ impl LocationIds {
 }
 
 /// Numbers the locations of one session. A worker comes here once for each location, not for each sample.
+///
+/// Every worker comes for the same locations at the start, so they are under many locks, and under no common one.
 pub(crate) struct Locations {
-    ids: Vec<Shard>,
-    all: Mutex<Vec<Location>>,
+    shards: Vec<Guarded>,
+    count: AtomicU32,
+    /// Those of [`Self::intern_last`], which have the last numbers.
+    last: Vec<Location>,
 }
 
-/// Every worker comes for the same locations at the start, so they are under many locks, each in its own cache line.
+/// A lock in its own cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<LocationIds>);
+struct Guarded(Mutex<Shard>);
+
+#[derive(Default)]
+struct Shard {
+    ids: LocationIds,
+    /// In the order of their numbers.
+    all: Vec<(LocationId, Location)>,
+}
+
+impl Shard {
+    #[inline]
+    fn intern(&mut self, location: Location, count: &AtomicU32) -> LocationId {
+        self.ids.get(location, || self.all.push_mut((LocationId(count.fetch_add(1, Relaxed)), location)).0)
+    }
+}
 
 const SHARDS: usize = 64;
 
@@ -139,18 +163,16 @@ fn shard_of(key: Key) -> usize {
 
 impl Default for Locations {
     fn default() -> Self {
-        let locations = Self { ids: (0..SHARDS).map(|_| Shard::default()).collect(), all: Mutex::default() };
-        for mark in Mark::ALL {
-            let (file, offset, mode) = (FileId::UNKNOWN, FileOffset(mark as u64), CpuMode::User);
-            locations.intern(Location { file, offset, role: Role::Mark, mode, jit_function: None, address: 0 });
-        }
+        let shards = (0..SHARDS).map(|_| Guarded::default()).collect();
+        let locations = Self { shards, count: AtomicU32::new(0), last: Vec::new() };
+        Mark::ALL.into_iter().for_each(|mark| _ = locations.intern(Location::of_mark(mark)));
         locations
     }
 }
 
 impl Locations {
     pub fn intern(&self, location: Location) -> LocationId {
-        lock(&self.ids[shard_of(Key::new(location))].0).get(location, || push(&mut lock(&self.all), location))
+        lock(&self.shards[shard_of(Key::new(location))].0).intern(location, &self.count)
     }
 
     /// The same for many, which takes each lock once.
@@ -159,46 +181,46 @@ impl Locations {
         order.sort_unstable();
         let (mut ids, mut missing) = (vec![LocationId(0); locations.len()], Vec::new());
         for group in order.chunk_by(|a, b| a.0 == b.0) {
-            let mut shard = lock(&self.ids[group[0].0 as usize].0);
+            let mut shard = lock(&self.shards[group[0].0 as usize].0);
+            // Searches that no counting comes between wait for memory all at once.
             for index in group.iter().map(|&(_, index): &(u32, u32)| index as usize) {
-                match shard.find(Key::new(locations[index])) {
+                match shard.ids.find(Key::new(locations[index])) {
                     Some(id) => ids[index] = id,
                     None => missing.push(index),
                 }
             }
-            if !missing.is_empty() {
-                let mut all = lock(&self.all);
-                missing
-                    .drain(..)
-                    .for_each(|index| ids[index] = shard.get(locations[index], || push(&mut all, locations[index])));
-            }
+            missing.drain(..).for_each(|index| ids[index] = shard.intern(locations[index], &self.count));
         }
         ids
     }
 
-    /// Numbers a location that will not be asked for again, which is much quicker.
+    /// Numbers a location that will not be asked for again, which is much quicker. Only [`Self::into_all`] may follow.
     #[inline]
     pub fn intern_last(&mut self, location: Location) -> LocationId {
         let key = Key::new(location);
-        owned(&mut self.ids[shard_of(key)].0).find(key).unwrap_or_else(|| push(owned(&mut self.all), location))
+        let shard = self.shards[shard_of(key)].0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        shard.ids.find(key).unwrap_or_else(|| {
+            self.last.push(location);
+            LocationId(*self.count.get_mut() + self.last.len() as u32 - 1)
+        })
     }
 
-    /// The locations from the number `first` on.
+    /// The locations from the number `first` on. No worker may be numbering any.
     pub fn since(&self, first: usize) -> Vec<Location> {
-        lock(&self.all)[first..].to_vec()
+        let mut new = vec![Location::of_mark(Mark::Truncated); self.count.load(Relaxed) as usize - first];
+        for Guarded(shard) in &self.shards {
+            let all = &lock(shard).all;
+            let own = &all[all.partition_point(|(id, _)| id.index() < first)..];
+            own.iter().for_each(|&(id, location)| new[id.index() - first] = location);
+        }
+        new
     }
 
     /// All locations, by number.
     pub fn into_all(mut self) -> Vec<Location> {
-        std::mem::take(owned(&mut self.all))
+        let mut all = std::mem::take(&mut self.last);
+        all.splice(..0, self.since(0));
+        drop_later(self);
+        all
     }
-}
-
-fn push(all: &mut Vec<Location>, location: Location) -> LocationId {
-    all.push(location);
-    LocationId(all.len() as u32 - 1)
-}
-
-fn owned<T>(mutex: &mut Mutex<T>) -> &mut T {
-    mutex.get_mut().unwrap_or_else(PoisonError::into_inner)
 }

@@ -109,9 +109,16 @@ pub(crate) struct Observer<'a> {
     pub memory: &'a mut Memory,
     /// Whether locations keep their virtual address.
     pub addresses: bool,
+    /// As [`Needs::one_unmapped_caller`](crate::Needs::one_unmapped_caller).
+    pub one_unmapped_caller: bool,
 }
 
-impl Observer<'_> {
+impl<'a> Observer<'a> {
+    /// One for those who have a sample's own addresses at hand.
+    pub fn new(timeline: &'a Timeline, locations: &'a Locations, memory: &'a mut Memory) -> Self {
+        Self { timeline, locations, memory, addresses: false, one_unmapped_caller: true }
+    }
+
     /// Appends the sample's stack, in the form that [`stack::frames`] reads. Without a call chain it has none.
     #[inline]
     pub fn read_stack(&mut self, sample: &Sample, view: &View, words: &mut Vec<u64>) -> Result<(), Malformed> {
@@ -245,7 +252,7 @@ impl Observer<'_> {
                 generated(self.timeline, view, moment, mapping.file, inside)
             }
             Some(mapping) => (mapping.file, mapping.file_offset(inside), None),
-            None => unmapped(view, frame, inside),
+            None => unmapped(view, frame, inside, self.one_unmapped_caller),
         };
         let address = if self.addresses { address } else { 0 };
         Location { file, offset, role, mode, jit_function, address }
@@ -260,6 +267,10 @@ impl Observer<'_> {
     /// The second half.
     #[inline(always)]
     fn number(&mut self, location: Location) -> LocationId {
+        // Few of these come twice, so a copy of their numbers would be a waste.
+        if location.file == FileId::UNKNOWN && location.role == Role::Caller && !self.one_unmapped_caller {
+            return self.locations.intern(location);
+        }
         self.memory.locations.get(location, || {
             self.timeline.files[location.file].prepare(location.role);
             self.locations.intern(location)
@@ -374,9 +385,11 @@ fn generated(timeline: &Timeline, view: &View, moment: Moment, mapped: FileId, a
 }
 
 #[cold]
-fn unmapped(view: &View, frame: RawFrame, address: u64) -> Found {
+fn unmapped(view: &View, frame: RawFrame, address: u64, has_one_caller: bool) -> Found {
     match view.process.before_exec.find(address).filter(|_| frame.entered_kernel) {
         Some(mapping) => (mapping.file, mapping.file_offset(address), None),
+        // Its return address is 0.
+        None if has_one_caller && frame.role == Role::Caller => (FileId::UNKNOWN, FileOffset(u64::MAX), None),
         None => (FileId::UNKNOWN, FileOffset(address), None),
     }
 }

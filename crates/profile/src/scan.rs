@@ -135,7 +135,7 @@ impl Session<'_> {
             let (timeline, locations) = (&timeline, &locations);
             let inspect = |block: Arc<Block>| {
                 workers.with(|memory| {
-                    let observer = Observer { timeline, locations, memory, addresses: false };
+                    let observer = Observer::new(timeline, locations, memory);
                     let threads = Threads::new(timeline);
                     let found = inspect(
                         &block,

@@ -54,7 +54,7 @@ impl Unwinder {
         let Self { stored, timeline, locations, memory, waiting, settled, words, rewritten, .. } = self;
         waiting.sort_by_key(|&(moment, ..)| moment);
         let ready = waiting.partition_point(|(moment, ..)| moment <= settled);
-        let mut observer = Observer { timeline, locations, memory, addresses: false };
+        let mut observer = Observer::new(timeline, locations, memory);
         let mut threads = Threads::new(timeline);
         for (moment, block, offset) in waiting.drain(..ready) {
             let Some(record) = block.record_at(offset) else { continue };

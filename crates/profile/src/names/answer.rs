@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use perfx_binary::dwarf::{self, SourceFile, Sources};
 use perfx_binary::{Binding, ElfAddress, FileOffset, Image, JitCode, Symbol};
 use perfx_data::CpuMode;
+use perfx_data::digits::hex_digits;
 use rayon::prelude::*;
 
 use super::{Detail, Function, FunctionKind};
@@ -146,8 +147,12 @@ impl Answers {
     }
 
     fn lone_address(&mut self, location: &Location, address: u64) -> u32 {
-        let name = || if address == 0 { "0".repeat(16) } else { format!("{address:#018x}") };
-        let make = || function(FunctionKind::Address, location, &name(), address, 0);
+        let make = || {
+            let mut name = *b"0x0000000000000000";
+            name[2..].copy_from_slice(&hex_digits(address));
+            let name = str::from_utf8(&name[if address == 0 { 2 } else { 0 }..]).expect("digits are text");
+            function(FunctionKind::Address, location, name, address, 0)
+        };
         self.physical(FunctionKind::Address, location, address, make)
     }
 }

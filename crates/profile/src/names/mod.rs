@@ -291,6 +291,7 @@ impl Names {
         self.places.extend(new.iter().map(unanswered));
         self.sites.resize(self.places.len(), Site { function: FunctionId(0), offset: 0 });
         self.frames.reserve(answers.iter().map(|answers| answers.frames.len()).sum());
+        self.function_ids.reserve(answers.iter().map(|answers| answers.functions.len()).sum());
         let mut ids = &ids[..];
         for answers in answers {
             self.take_in(ids.split_off(..answers.places.len()).unwrap_or_default(), answers);
@@ -302,6 +303,7 @@ impl Names {
         let is_known =
             || function.kind != FunctionKind::Inlined && self.function_ids.contains_key(&FunctionKey::of(function));
         if !self.detail.mangled
+            && function.kind != FunctionKind::Address
             && !is_known()
             && let Cow::Owned(name) = perfx_binary::demangle(&function.raw_name)
         {

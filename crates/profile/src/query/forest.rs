@@ -46,9 +46,8 @@ struct GrovePath {
 pub(super) struct Grove {
     /// The labels of all paths, one after another. [`NONE`] ends each.
     labels: Vec<u32>,
-    /// Beside each label, the entry whose walk starts there, if any.
+    /// Beside each label, the entry whose walk starts there, if any; up to the last path that has one.
     callers: Vec<u32>,
-    has_callers: bool,
     paths: Vec<GrovePath>,
     runs: Runs<2>,
     /// Some positions in `labels`, in order, each with its note.
@@ -65,13 +64,15 @@ impl Grove {
         let labels = self.last_start as u32..self.labels.len() as u32;
         self.paths.push(GrovePath { labels, own: own.unwrap_or(NONE), cost });
         self.labels.push(NONE);
-        self.callers.resize(self.labels.len(), NONE);
     }
 
     /// Starts an entry's walk at a position of the last path.
     #[inline]
     pub fn add_caller(&mut self, position: usize, entry: u32) {
-        (self.callers[self.last_start + position], self.has_callers) = (entry, true);
+        if self.callers.len() < self.labels.len() {
+            self.callers.resize(self.labels.len(), NONE);
+        }
+        self.callers[self.last_start + position] = entry;
     }
 
     /// Adds notes, each for a position of the last path.
@@ -87,7 +88,7 @@ impl Grove {
         let Self { labels, paths, .. } = self;
         let labels_of = |path: &GrovePath| &labels[path.labels.start as usize..path.labels.end as usize];
         // A path that is in one tree only would not earn back its part in the sorting.
-        if self.has_callers {
+        if !self.callers.is_empty() {
             paths.sort_unstable_by_key(|path| bytemuck::cast_slice::<u32, u8>(labels_of(path)));
         }
         let weights = |index: usize| [paths[index].cost.samples, paths[index].cost.period];
@@ -130,7 +131,8 @@ impl Grove {
                 }
             };
             add(0, own);
-            (0..).zip(&self.callers[start as usize..end as usize]).for_each(|(depth, &entry)| add(depth, entry));
+            let callers = self.callers.get(start as usize..end as usize).unwrap_or_default();
+            (0..).zip(callers).for_each(|(depth, &entry)| add(depth, entry));
         }
         found
     }

@@ -33,7 +33,7 @@ pub struct Sieve {
 impl Sieve {
     /// What a profile must keep for this.
     pub fn needs(&self) -> Needs {
-        Needs { stacks: true, threads: self.filter.needs_threads(), ..Needs::default() }
+        Needs { stacks: true, threads: self.filter.needs_threads(), one_unmapped_caller: true, ..Needs::default() }
     }
 
     /// `detail`, and whatever else must be looked up for this.

@@ -162,7 +162,7 @@ impl Digester<'_> {
         }
         spots.start_block();
         entries.reserve_exact(block.sample_count());
-        let observer = Observer { timeline, locations, memory, addresses: false };
+        let observer = Observer::new(timeline, locations, memory);
         let recent_sources = [NONE; REMEMBERED_SOURCES];
         let mut task = Task { digester: self, block: &block, observer, words, spots, tables, recent_sources };
         let mut threads = Threads::new(timeline);

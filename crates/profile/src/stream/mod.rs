@@ -96,7 +96,7 @@ impl Item {
 pub struct StackFrame {
     /// The virtual address, as recorded.
     pub address: u64,
-    /// Its location.
+    /// Its location. All callers that no mapping covers have the same.
     pub location: LocationId,
 }
 
