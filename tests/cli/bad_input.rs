@@ -296,7 +296,9 @@ fn split_dwarf_that_cannot_be_used_is_named() {
     assert_report_says(&scratch, "");
     scratch.sh("echo 'int other;' >other.c; cc -g -gsplit-dwarf -c other.c; mv other.dwo prog*.dwo");
     assert_report_says(&scratch, "prog.dwo is passed over: it belongs to another build");
-    scratch.sh("rm *.dwo; echo text >prog.dwp");
+    scratch.sh("rm *.dwo");
+    assert_report_says(&scratch, "prog.dwo is passed over: it is not found; put it there or beside the program");
+    scratch.sh("echo text >prog.dwp");
     assert_report_says(&scratch, "prog.dwp is passed over: not an ELF file");
 }
 

@@ -89,7 +89,13 @@ impl SplitFiles {
 
     /// The file of a unit that no package has.
     fn own_file(&self, skeleton: &Unit<'_>, id: DwoId, home: Home) -> Option<ElfFile> {
-        let files = self.candidates(skeleton).into_iter().filter_map(|path| self.passed_over.open(&path));
+        let candidates = self.candidates(skeleton);
+        let is_lost = self.packages().is_empty() && !candidates.iter().any(|path| path.exists());
+        if let Some(path) = candidates.first().filter(|_| is_lost) {
+            let remedy = "put it there or beside the program, for inline frames and data types";
+            self.passed_over.log_of(path).note(None, "it is not found", remedy);
+        }
+        let files = candidates.iter().filter_map(|path| self.passed_over.open(path));
         let found = best_of(files, |file| in_own_file(file, id, &Dwarf::default(), home).is_some(), |_| true);
         if found.is_none() {
             self.packages().iter().for_each(ElfFile::note_other_build);
