@@ -4,7 +4,8 @@
 //! lengths of its own, so it is decoded only when asked for, as a [`Tail`].
 
 use crate::attr::{Attr, AttrFlags, BranchSampleType, ReadFormat, SampleType};
-use crate::record::{HEADER_SIZE, PREFETCH_DISTANCE, misc, prefetch, write_record};
+use crate::prefetch::{PREFETCH_DISTANCE, prefetch};
+use crate::record::{HEADER_SIZE, misc, write_record};
 use crate::wire::{ByteOrder, Cursor, Wire, Words};
 use crate::{CpuMode, EventId, Malformed, Record, RecordType};
 

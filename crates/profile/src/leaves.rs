@@ -4,8 +4,7 @@
 //! tables, and leaves their rows and locations in the order of their addresses, which all later passes gain from.
 
 use perfx_binary::FileOffset;
-use perfx_data::record::prefetch;
-use perfx_data::{CpuMode, Error, EventId};
+use perfx_data::{CpuMode, Error, EventId, prefetch};
 use rayon::prelude::*;
 
 use crate::parallel::{drop_later, largest_memo};

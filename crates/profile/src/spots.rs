@@ -7,8 +7,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use perfx_data::record::prefetch;
-use perfx_data::{Block, Error, EventId, Malformed, Sample};
+use perfx_data::{Block, Error, EventId, Malformed, Sample, prefetch};
 
 use crate::intern::Interner;
 use crate::parallel::largest_memo;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::source::Storage;
 use crate::attr::SampleType;
-use crate::record::prefetch_records;
+use crate::prefetch::prefetch_records;
 use crate::sample::Follower;
 use crate::wire::ByteOrder;
 use crate::{Error, EventId, Header, Malformed, Record, RecordType, Sample};

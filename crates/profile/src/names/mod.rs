@@ -14,8 +14,7 @@ use answer::{Answers, Line, shown_address};
 use foldhash::HashMap;
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::SourceFile;
-use perfx_data::CpuMode;
-use perfx_data::record::prefetch;
+use perfx_data::{CpuMode, prefetch};
 use rayon::prelude::*;
 
 use crate::{FileId, Files, Location, LocationId};

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use perfx_data::record::prefetch;
+use perfx_data::prefetch;
 use rayon::prelude::*;
 
 use super::paths::{NONE, Paths};

@@ -1,8 +1,7 @@
 //! The table of a report: one entry for each combination of the keys' values.
 
 use foldhash::HashMap;
-use perfx_data::EventId;
-use perfx_data::record::prefetch;
+use perfx_data::{EventId, prefetch};
 use rayon::prelude::*;
 
 use super::counting::{Counts, Entry};

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use perfx_data::record::prefetch;
+use perfx_data::prefetch;
 use rayon::prelude::*;
 
 use super::forest::{Forest, WALKS_AHEAD, Walk, Walks};

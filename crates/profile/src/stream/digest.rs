@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use perfx_data::record::prefetch_for_writing;
 use perfx_data::sample::Follower;
 use perfx_data::sideband::Sideband;
-use perfx_data::{Block, CpuMode, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample, SampleType};
+use perfx_data::{
+    Block, CpuMode, Error, EventId, Malformed, Moment, Record, RecordType, Records, Sample, SampleType,
+    prefetch_for_writing,
+};
 
 use super::{Chunk, ENTRIES_AHEAD, Item, StackFrame, Wants};
 use crate::location::Locations;

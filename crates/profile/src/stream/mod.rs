@@ -11,8 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use digest::{Digest, Digester, Entry, Tables, Worker};
-use perfx_data::record::prefetch;
-use perfx_data::{Block, Error, EventId, Header, Moment, Record, RecordType, Sample, Summary};
+use perfx_data::{Block, Error, EventId, Header, Moment, Record, RecordType, Sample, Summary, prefetch};
 use rayon::prelude::*;
 
 use crate::backlog::Backlog;

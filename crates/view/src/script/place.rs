@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use perfx_data::record::prefetch;
+use perfx_data::prefetch;
 use perfx_profile::query::source_line_text;
 use perfx_profile::stream::Slice;
 use perfx_profile::{FileKind, Files, Frame, FunctionKind, LocationId, Names};
