@@ -11,6 +11,7 @@ use perfx_types::{Answer, Answers, DataType, Field, Landing, Questions, Reason, 
 use rayon::prelude::*;
 
 use crate::observer::owner;
+use crate::parallel::drop_later;
 use crate::timeline::View;
 use crate::{Attribute, FileId, FileKind, Files, LocationId, Names, Profile, Row, Unit};
 
@@ -104,30 +105,31 @@ impl DataTypes {
         let mut by_file = Vec::from_iter(by_file);
         let ask = |(file, asked): &mut (FileId, Asked)| asked.of(profile.files[*file].image(), names);
         let answers: Vec<Answers> = by_file.par_iter_mut().with_max_len(1).map(ask).collect();
-        for ((file, asked), answers) in by_file.into_iter().zip(answers) {
-            for ((location, landing), Answer { instruction, target, writes }) in
-                asked.code.into_iter().zip(answers.code)
+        for ((file, asked), answers) in by_file.into_iter().zip(&answers) {
+            for ((location, landing), &Answer { instruction, ref target, writes }) in
+                asked.code.into_iter().zip(&answers.code)
             {
                 let target = all.add_target(target, file);
                 all.touches[location.index()][landing as usize] = Some(Touch { target, instruction, writes });
             }
-            for (global, field) in asked.globals.into_iter().zip(answers.data) {
-                let target = field.map(|field| all.add_target(Target::Field(field), file));
+            for (global, field) in asked.globals.into_iter().zip(&answers.data) {
+                let target = field.clone().map(|field| all.add_target(&Target::Field(field), file));
                 all.globals.extend(target.map(|target| (global, target)));
             }
         }
+        drop_later(answers);
         all
     }
 
-    fn add_target(&mut self, target: Target, file: FileId) -> TargetId {
-        let key = match &target {
+    fn add_target(&mut self, target: &Target, file: FileId) -> TargetId {
+        let key = match target {
             Target::Field(field) => TargetKey::Field(self.add_type(field, file), field.offset, field.name.clone()),
-            &Target::Unknown(reason) => TargetKey::Other(std::mem::discriminant(&target), Some(reason)),
-            _ => TargetKey::Other(std::mem::discriminant(&target), None),
+            &Target::Unknown(reason) => TargetKey::Other(std::mem::discriminant(target), Some(reason)),
+            _ => TargetKey::Other(std::mem::discriminant(target), None),
         };
         let id = if let TargetKey::Field(id, ..) = key { Some(id) } else { None };
         *self.target_ids.entry(key).or_insert_with(|| {
-            self.targets.push((target, id));
+            self.targets.push((target.clone(), id));
             TargetId(self.targets.len() as u32 - 1)
         })
     }

@@ -1,7 +1,7 @@
 //! Ways to share work out that the thread pool does not offer itself.
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// Locks a mutex. A panic ends the whole program, so poison means nothing here.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -63,6 +63,16 @@ pub fn on_own_threads<R: Send>(share: f64, task: impl FnOnce() -> R + Send) -> R
     match rayon::ThreadPoolBuilder::new().num_threads(threads as usize).build() {
         Ok(pool) => pool.install(task),
         Err(_) => task(),
+    }
+}
+
+/// Starts a long task beside the pool. In the pool, a thread that waits for a part of a batch could take it up, and the
+/// whole batch would then wait for it.
+pub(crate) fn spawn_aside(task: impl FnOnce() + Send + 'static) {
+    static ASIDE: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| rayon::ThreadPoolBuilder::new().build().ok());
+    match &*ASIDE {
+        Some(pool) => pool.spawn(task),
+        None => rayon::spawn(task),
     }
 }
 

@@ -9,6 +9,7 @@ use perfx_data::sideband::Inode;
 
 use super::{FileKind, Identity, Origin};
 use crate::intern::Texts;
+use crate::parallel::spawn_aside;
 use crate::{Detail, Role};
 
 /// Something that was mapped: what perf calls a DSO.
@@ -187,7 +188,7 @@ impl CodeFile {
             }),
             FileKind::Elf if types && role == Role::Instruction => self.opened.prepared.call_once(|| {
                 let file = self.clone();
-                rayon::spawn(move || _ = file.image().and_then(Image::debug_info).map(|info| info.units()));
+                spawn_aside(move || _ = file.image().and_then(Image::debug_info).map(|info| info.units()));
             }),
             _ => {}
         }

@@ -345,6 +345,7 @@ impl<'a> Task<'a> {
             }
             extras.branches_end = self.tables.frames.len() as u32;
         }
+        prefetch_for_writing(&self.tables.extras, self.tables.extras.len() + ENTRIES_AHEAD);
         self.tables.extras.push(extras);
         Ok(self.tables.extras.len() as u32 - 1)
     }
@@ -354,6 +355,7 @@ impl<'a> Task<'a> {
         let start = self.tables.frames.len() as u32;
         for frame in stack::frames(self.words).take(self.digester.max_stack) {
             let location = self.observer.locate(view, moment, frame);
+            prefetch_for_writing(&self.tables.frames, self.tables.frames.len() + ENTRIES_AHEAD);
             self.tables.frames.push(StackFrame { address: frame.address, location });
         }
         let end = self.tables.frames.len() as u32;

@@ -173,8 +173,11 @@ impl<'r, 'f, 'u, 'a> Run<'r, 'f, 'u, 'a> {
         let (sp, word) = (self.function.code.machine.sp, i64::from(WORD));
         match *step {
             Step::Set { to, operator, left, right, width } => {
-                let [left, right] = [left, right].map(|operand| self.operand(index, operand, address, width));
-                let value = self.compute(index, operator, left, right);
+                let left = self.operand(index, left, address, width);
+                let value = match operator {
+                    Operator::Copy => left,
+                    _ => self.compute(index, operator, left, self.operand(index, right, address, width)),
+                };
                 self.set(
                     to,
                     if width == WORD {

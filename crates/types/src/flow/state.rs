@@ -8,7 +8,7 @@ const MOST_SLOTS: usize = 192;
 /// The symbols below this name the values that a state has where paths meet.
 pub const FIRST_NEW_SYMBOL: u32 = 1024;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct State {
     registers: Vec<Value>,
     /// Words in the frame, by ascending offset from the canonical frame address.
@@ -33,6 +33,14 @@ impl State {
     pub fn blank(machine: &Machine) -> Self {
         let unknown = |number: u8| Value { term: Term::of(number.into()), ..Value::any(Base::Unknown) };
         Self { registers: (0..=machine.scratch.0).map(unknown).collect(), slots: Vec::new() }
+    }
+
+    /// A copy in the memory of another state. Registers are too large for the allocator's quick way.
+    pub fn copied_into(&self, spare: Option<Self>) -> Self {
+        let mut copy = spare.unwrap_or_default();
+        copy.registers.clone_from(&self.registers);
+        copy.slots.clone_from(&self.slots);
+        copy
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
@@ -67,8 +75,8 @@ impl State {
         let (mut changed, mut seen) = (false, 0u64);
         let mut meet = |ours: &mut Value, theirs: &Value, may_drop: bool| {
             let (a, b) = (ours.term, theirs.term);
-            let [ours_is, theirs_is] = [a, b].map(|term| u64::from(term.symbol) << 32 | u64::from(term.factor as u32));
-            let class = (ours_is, theirs_is, a.delta.wrapping_sub(b.delta));
+            let multiple = |term: Term| u64::from(term.symbol) << 32 | u64::from(term.factor as u32);
+            let class = (multiple(a), multiple(b), a.delta.wrapping_sub(b.delta));
             let bit = 1 << (a.symbol % 64);
             let first = if seen & bit == 0 { None } else { classes.iter().position(|&(known, _)| known == class) };
             seen |= bit;
@@ -91,7 +99,11 @@ impl State {
             meet(ours, theirs, false);
         }
         let count = self.slots.len();
-        self.slots.retain_mut(|(offset, ours)| other.slot(*offset).is_some_and(|theirs| meet(ours, theirs, true)));
+        let mut others = other.slots.iter().peekable();
+        self.slots.retain_mut(|(offset, ours)| {
+            while others.next_if(|(at, _)| at < offset).is_some() {}
+            others.next_if(|(at, _)| at == offset).is_some_and(|(_, theirs)| meet(ours, theirs, true))
+        });
         changed || self.slots.len() != count
     }
 }

@@ -115,9 +115,9 @@ impl Spot {
 impl Types<'_, '_> {
     /// The element of an array of any depth; any other type itself.
     pub(super) fn element(&self, ty: TypeId) -> TypeId {
-        let inner =
-            |&ty: &TypeId| if let Shape::Array { element, .. } = self.shape(ty) { Some(*element) } else { None };
-        std::iter::successors(Some(ty), inner).take(DEEPEST).last().unwrap_or(ty)
+        let inner = |ty, _| if let Shape::Array { element, .. } = self.shape(ty) { Ok(*element) } else { Err(ty) };
+        let (Ok(element) | Err(element)) = (1..DEEPEST).try_fold(ty, inner);
+        element
     }
 
     /// The place that a view means, if its type has one.
