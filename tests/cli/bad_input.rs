@@ -252,6 +252,8 @@ fn every_command_names_a_debug_file_that_would_inflate_too_far() {
         ("diff perf.data perf.data", 0),
         ("flamegraph -o out.html", 0),
         ("export --format folded", 0),
+        ("export --format folded perf.data perf.data", 0),
+        ("export --format parquet -o out.parquet perf.data perf.data", 0),
         ("archive", 0),
         ("buildid-cache -a prog", 0),
     ] {

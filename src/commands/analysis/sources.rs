@@ -1,5 +1,6 @@
 //! The recordings of an export or a flame graph, and which of their samples it takes.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -74,6 +75,8 @@ pub struct Sources<'a> {
     pub sieve: Sieve,
     options: SourceOptions,
     locator: Locator,
+    /// Those of the locator's warnings that an earlier recording has brought.
+    warned: HashSet<String>,
     context: &'a Context,
 }
 
@@ -101,6 +104,7 @@ impl<'a> Sources<'a> {
                 ignore: options.ignore.take(),
             },
             locator: options.symbols.locator(context, options.force),
+            warned: HashSet::new(),
             options,
             context,
         })
@@ -188,7 +192,7 @@ impl<'a> Sources<'a> {
 
     /// Says what was wrong with a recording, and what was left out of it.
     fn tell(
-        &self,
+        &mut self,
         name: &Path,
         header: &Header,
         summary: &Summary,
@@ -202,7 +206,8 @@ impl<'a> Sources<'a> {
         let passed_over = events.and_then(|events| self.options.events.passed_over(header, summary, events));
         let notes = passed_over.into_iter().chain(gaps.notes(files, header));
         notes.for_each(|text| terminal.note(format_args!("{subject}{text}")));
-        Recording::warn_of_files(self.context, files);
+        let is_new = |warning: &String| self.warned.insert(warning.clone());
+        self.locator.warnings().into_iter().filter(is_new).for_each(|warning| terminal.warn(warning));
     }
 }
 

@@ -98,7 +98,7 @@ pub enum Values<'a> {
 }
 
 impl Values<'_> {
-    /// Empties the column .
+    /// Empties the column into a chunk that a row group can take.
     pub fn encode(
         self,
         column: &ColumnDescPtr,
