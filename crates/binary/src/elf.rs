@@ -17,6 +17,7 @@ use gimli::RunTimeEndian;
 use object::{Endian, Endianness, elf};
 
 use crate::file::{Bytes, open_regular, slice, string_at};
+use crate::host::Host;
 use crate::inflate::{Codec, inflate, size_limit, unpack};
 use crate::passed_over::{FlawLog, GET_IT_AGAIN};
 use crate::{BuildId, ElfAddress, FileOffset};
@@ -154,6 +155,7 @@ pub struct ElfFile {
     headers: Headers,
     /// Where to note the sections that cannot be read.
     log: Option<FlawLog>,
+    host: Host,
 }
 
 impl ElfFile {
@@ -199,7 +201,7 @@ impl ElfFile {
         if inflated > limit {
             return Err(ElfError::Bomb(inflated));
         }
-        let mut file = Self { bytes, path, headers, log: None };
+        let mut file = Self { bytes, path, headers, log: None, host: Host::default() };
         if file.headers.relocatable {
             file.lay_out();
         }
@@ -209,6 +211,11 @@ impl ElfFile {
     /// Has the flaws that are found in it from now on noted.
     pub(crate) fn noting_in(self, log: FlawLog) -> Self {
         Self { log: Some(log), ..self }
+    }
+
+    /// Has its sections inflated with a system's help.
+    pub(crate) fn on(self, host: Host) -> Self {
+        Self { host, ..self }
     }
 
     /// See [`FlawLog::note`].
@@ -375,7 +382,7 @@ impl ElfFile {
         let stored = self.stored(section).ok_or(("the file ends before it does", GET_IT_AGAIN))?;
         let inflate = |&Packed { codec, header_size, size }: &Packed| {
             let codec = codec.ok_or(("it is compressed by another method than zlib or zstd", INFLATE_IT))?;
-            let inflated = stored.get(header_size..).and_then(|packed| inflate(codec, packed, size));
+            let inflated = stored.get(header_size..).and_then(|packed| inflate(codec, packed, size, self.host));
             inflated.ok_or(("its compressed data is damaged", GET_IT_AGAIN))
         };
         let inflated = section.packed.as_ref().map(inflate).transpose()?;

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use memmap2::MmapMut;
 
+use crate::Host;
 use crate::file::Bytes;
 
 /// No file inflates to more than this, with all its sections together.
@@ -11,7 +12,8 @@ const MAX_SIZE: u64 = 64 << 30;
 /// Beyond `ANY_RATIO_SIZE`, none inflates to more than this multiple. Debug information reaches about 20.
 const MAX_RATIO: u64 = 1000;
 const ANY_RATIO_SIZE: u64 = 64 << 20;
-const HUGE_PAGE: usize = 2 << 20;
+/// Less is not worth pages of its own.
+const LEAST_MAPPED: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Codec {
@@ -25,7 +27,7 @@ pub(crate) fn size_limit(packed: usize) -> u64 {
 }
 
 /// Inflates `packed` to exactly `size` bytes, which the caller has checked.
-pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64) -> Option<Bytes> {
+pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64, host: Host) -> Option<Bytes> {
     let size = usize::try_from(size).ok()?;
     let fill = |buffer: &mut [u8]| {
         let written = match codec {
@@ -34,45 +36,12 @@ pub(crate) fn inflate(codec: Codec, packed: &[u8], size: u64) -> Option<Bytes> {
         };
         written == Some(size)
     };
-    if size < HUGE_PAGE {
+    if size < LEAST_MAPPED {
         let mut buffer = vec![0; size];
         return fill(&mut buffer).then_some(Bytes::Owned(buffer));
     }
     let mut buffer = MmapMut::map_anon(size).ok()?;
-    // Page faults are a fifth of the time. Where the advice is refused, they merely stay.
-    #[cfg(target_os = "linux")]
-    let _ = buffer.advise(memmap2::Advice::HugePage);
-    while_populating(&mut buffer, fill).then(|| buffer.make_read_only().ok().map(Bytes::Mapped))?
-}
-
-/// Runs `fill` while another thread has the kernel clear the pages ahead of it, which counts most without huge pages.
-#[cfg(target_os = "linux")]
-fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
-    const WORTH_A_THREAD: usize = 16 << 20;
-    let (start, len) = (buffer.as_mut_ptr().expose_provenance(), buffer.len());
-    let done = std::sync::atomic::AtomicBool::new(false);
-    let populate = || {
-        (0..len).step_by(HUGE_PAGE).all(|offset| {
-            let piece = std::ptr::with_exposed_provenance_mut(start + offset);
-            // SAFETY: the piece lies in the mapping, which outlives the thread, and this advice changes no content.
-            let status = unsafe { libc::madvise(piece, HUGE_PAGE.min(len - offset), libc::MADV_POPULATE_WRITE) };
-            status == 0 && !done.load(std::sync::atomic::Ordering::Relaxed)
-        })
-    };
-    std::thread::scope(|scope| {
-        if len >= WORTH_A_THREAD {
-            // Without the thread, `fill` takes the faults itself.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, populate);
-        }
-        let is_filled = fill(buffer);
-        done.store(true, std::sync::atomic::Ordering::Relaxed);
-        is_filled
-    })
-}
-
-#[cfg(not(target_os = "linux"))]
-fn while_populating(buffer: &mut MmapMut, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
-    fill(buffer)
+    (host.fill_pages)(&mut buffer, &fill).then(|| buffer.make_read_only().ok().map(Bytes::Mapped))?
 }
 
 /// Unpacks a whole xz, zstd or gzip file. `None` if it is none of those.

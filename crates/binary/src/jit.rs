@@ -85,8 +85,10 @@ impl Locator {
 
     /// The map or jitdump that an archive brought under this id.
     pub fn archived_jit_code(&self, id: &BuildId, is_dump: bool) -> Option<JitCode> {
-        let bytes = self.read_trusted(self.cached(id, CacheFile::Jit), Reason::NotFound).ok()?;
-        if is_dump { JitCode::from_dump(bytes).ok() } else { Some(JitCode::from_map(bytes)) }
+        self.read_cached(id, CacheFile::Jit, |path| {
+            let bytes = self.read_trusted([path.into()].into_iter(), Reason::NotFound)?;
+            if is_dump { JitCode::from_dump(bytes) } else { Ok(JitCode::from_map(bytes)) }
+        })
     }
 
     /// The id that a running process has in its own namespace.

@@ -84,7 +84,7 @@ impl Locator {
     pub fn kernel(&self, wanted: &WantedKernel<'_>) -> Result<Image, Missing> {
         if let Some(path) = &self.settings.vmlinux {
             let file = ElfFile::open(path).map_err(|error| Reason::Unreadable(error.to_string()).at(path))?;
-            let file = file.noting_in(self.passed_over.log_of(path));
+            let file = self.adopt(file, path);
             let is_right = wanted.build_id.is_none_or(|id| file.is_build(id));
             let image = is_right.then(|| self.vmlinux_image(file, wanted)).flatten();
             return image.ok_or_else(|| Reason::WrongKernelFile.at(path));
@@ -164,7 +164,7 @@ impl Locator {
     }
 
     fn module_file(&self, module: &WantedModule<'_>) -> Option<ElfFile> {
-        let file = self.passed_over.open(&self.on_recording_machine(module.path));
+        let file = self.candidates([self.on_recording_machine(module.path)]).next();
         let Some(id) = module.build_id else { return file.filter(|_| self.settings.symfs.is_some()) };
         file.filter(|file| file.is_build(id)).or_else(|| self.debug_file_by_id(id))
     }
@@ -187,7 +187,8 @@ impl Locator {
     }
 
     fn cached_kallsyms(&self, id: &BuildId) -> Option<Arc<Kallsyms>> {
-        let read = || self.cached(id, CacheFile::Kallsyms).find_map(|path| Kallsyms::read(&path).ok()).map(Arc::new);
+        let list = |path: &Path| Kallsyms::read(path).map_err(|missing| missing.reason);
+        let read = || self.read_cached(id, CacheFile::Kallsyms, list).map(Arc::new);
         self.kernel.cached.lock().ok()?.entry(id.clone()).or_insert_with(read).clone()
     }
 

@@ -17,9 +17,12 @@ use crate::image::Lazy;
 use crate::kernel::KernelSources;
 use crate::passed_over::PassedOver;
 use crate::vdso::{VDSO, own_vdso};
-use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Image, Missing, Reason};
+use crate::{BuildId, BuildIdCache, CacheFile, Debuginfod, ElfFile, Host, Image, Missing, Reason};
 pub use inode::Inode;
 pub use store::{Part, StoreError};
+
+/// The remedy for a bad file in the cache.
+const RENEW_IT: &str = "delete it, and record or unpack its archive again";
 
 /// Where to look for files.
 pub struct Settings {
@@ -39,6 +42,8 @@ pub struct Settings {
     pub force: bool,
     /// The folder that holds the running system's `proc`, `sys` and `tmp`.
     pub system_root: PathBuf,
+    /// What that system can do. Without its inodes, any file at the recorded path passes for one without a build id.
+    pub host: Host,
 }
 
 /// No cache and no network.
@@ -53,6 +58,7 @@ impl Default for Settings {
             kallsyms: None,
             force: false,
             system_root: "/".into(),
+            host: Host::default(),
         }
     }
 }
@@ -170,15 +176,20 @@ impl Locator {
     /// Opens a file unless it is known to be another; with `needs_proof`, only if it is known to be the same.
     fn open_checked(&self, path: &Path, wanted: &Wanted<'_>, needs_proof: bool) -> Result<ElfFile, Reason> {
         let file = open_regular(path)?;
-        let elf = ElfFile::from_file(&file, path)?.noting_in(self.passed_over.log_of(path));
+        let elf = self.adopt(ElfFile::from_file(&file, path)?, path);
         if let Some(id) = wanted.build_id {
             return if elf.is_build(id) { Ok(elf) } else { Err(Reason::OtherBuild) };
         }
         let inode = wanted.inode.filter(|_| wanted.recorded_here && self.settings.symfs.is_none());
         // What is now at the path of a deleted file is its successor, unless the user has put it under symfs.
         let needs_proof = needs_proof || wanted.deleted_path().is_some() && self.settings.symfs.is_none();
-        let is_same = inode.and_then(|inode| inode.is_of(&file, wanted.recorded_before));
+        let is_same = inode.and_then(|inode| inode.is_of(&file, self.settings.host, wanted.recorded_before));
         if is_same.unwrap_or(!needs_proof) { Ok(elf) } else { Err(Reason::Replaced) }
+    }
+
+    /// Has a file read on this host, and its flaws noted under a path.
+    pub(crate) fn adopt(&self, file: ElfFile, path: &Path) -> ElfFile {
+        file.on(self.settings.host).noting_in(self.passed_over.log_of(path))
     }
 
     /// The ways to a file through a process that may still have it mapped.
@@ -218,9 +229,20 @@ impl Locator {
             .filter_map(move |cache| cache.find(id, file))
     }
 
+    /// What `read` makes of the first such file that it can use. Those before it are noted.
+    pub(crate) fn read_cached<T>(
+        &self,
+        id: &BuildId,
+        file: CacheFile,
+        read: impl Fn(&Path) -> Result<T, Reason>,
+    ) -> Option<T> {
+        let note = |path: &Path, reason: Reason| self.passed_over.log_of(path).note(None, reason.cause(), RENEW_IT);
+        self.cached(id, file).find_map(|path| read(&path).map_err(|reason| note(&path, reason)).ok())
+    }
+
     /// Those of some files that are there and can be read. Each is opened only when its turn comes.
-    fn candidates(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ElfFile> {
-        paths.into_iter().filter_map(|path| self.passed_over.open(&path))
+    pub(crate) fn candidates(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ElfFile> {
+        paths.into_iter().filter_map(|path| Some(self.passed_over.open(&path)?.on(self.settings.host)))
     }
 
     /// The first of some files that has a build id.

@@ -61,6 +61,11 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The message without its remedy.
+    pub(crate) fn cause(&self) -> String {
+        self.to_string().split("; ").take(1).collect()
+    }
+
     pub(crate) fn at(self, path: impl AsRef<Path>) -> Missing {
         Missing { path: path.as_ref().into(), reason: self }
     }

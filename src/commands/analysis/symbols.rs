@@ -75,7 +75,15 @@ impl SymbolOptions {
     pub fn settings(&self, context: &Context, force: bool) -> Settings {
         let Self { symfs, vmlinux, kallsyms, .. } = self.clone();
         let build_id_cache = context.buildid_dir.clone().map(BuildIdCache::new);
-        let mut settings = Settings { symfs, vmlinux, kallsyms, build_id_cache, force, ..Settings::from_env() };
+        let mut settings = Settings {
+            symfs,
+            vmlinux,
+            kallsyms,
+            build_id_cache,
+            force,
+            host: perfx_record::LINUX,
+            ..Settings::from_env()
+        };
         if let Some(client) = &mut settings.debuginfod {
             client.progress = Some(download_progress(context));
         }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::time::SystemTime;
 
+use crate::Host;
+
 /// Where a mapped file was stored, as the kernel reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Inode {
@@ -19,33 +21,14 @@ pub struct Inode {
 impl Inode {
     /// Whether an open file is this one, unchanged. `None` on another device, where numbers prove nothing: overlay
     /// file systems and btrfs report one device to `stat` and another to the recorder.
-    #[cfg(target_os = "linux")]
-    pub(super) fn is_of(self, file: &File, recorded_before: Option<SystemTime>) -> Option<bool> {
-        use std::os::unix::fs::MetadataExt;
-
-        let metadata = file.metadata().ok()?;
-        if self.number == 0 || metadata.dev() != libc::makedev(self.major, self.minor) {
+    pub(super) fn is_of(self, file: &File, host: Host, recorded_before: Option<SystemTime>) -> Option<bool> {
+        let now = (host.inode_of)(file)?;
+        if self.number == 0 || (now.major, now.minor) != (self.major, self.minor) {
             return None;
         }
-        let is_reused = self.generation != 0 && generation(file).is_some_and(|now| now != self.generation as u32);
-        let is_overwritten = recorded_before.zip(metadata.modified().ok()).is_some_and(|(end, written)| written > end);
-        Some(metadata.ino() == self.number && !is_reused && !is_overwritten)
+        let is_reused = self.generation != 0 && now.generation != 0 && now.generation as u32 != self.generation as u32;
+        let written = file.metadata().and_then(|metadata| metadata.modified()).ok();
+        let is_overwritten = recorded_before.zip(written).is_some_and(|(end, written)| written > end);
+        Some(now.number == self.number && !is_reused && !is_overwritten)
     }
-
-    /// Only Linux records, so no other system has the recorded device.
-    #[cfg(not(target_os = "linux"))]
-    pub(super) fn is_of(self, _: &File, _: Option<SystemTime>) -> Option<bool> {
-        None
-    }
-}
-
-#[cfg(target_os = "linux")]
-fn generation(file: &File) -> Option<u32> {
-    use std::os::fd::AsRawFd;
-
-    // The request is declared for a `long`, but file systems write an `int`.
-    let mut answer = [0u32; 2];
-    // SAFETY: the descriptor is open, and the kernel writes at most a `long`, for which there is room.
-    let status = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, answer.as_mut_ptr()) };
-    (status == 0).then_some(answer[0])
 }

@@ -1,8 +1,9 @@
 //! `perf-PID.map` files and jitdumps.
 
+use std::io::Write;
 use std::path::Path;
 
-use perfx_binary::{Arch, JitCode, Locator, Reason, Settings};
+use perfx_binary::{Arch, BuildId, BuildIdCache, CacheFile, JitCode, Locator, Reason, Settings};
 use perfx_testkit::{Scratch, need, seeded};
 use proptest::prelude::*;
 
@@ -104,6 +105,16 @@ fn a_map_is_found_inside_the_container_of_a_running_process() {
     system.write("proc/70/root/tmp/perf-1.map", "10 1 inside\n");
     assert_eq!(name(&locator(&system, false).jit_map(70, true).unwrap(), 0x10, 0), "inside");
     assert_eq!(locator(&system, false).jit_map(70, false).err().unwrap().reason, Reason::NoJitMap);
+}
+
+#[test]
+fn a_damaged_dump_in_the_cache_is_passed_over_with_a_warning() {
+    let system = Scratch::default();
+    let (cache, id) = (BuildIdCache::new(system.path("cache")), BuildId::from_hex(&"ab".repeat(20)).unwrap());
+    cache.add(&id, Path::new("/jit-1.dump"), CacheFile::Jit, |file| file.write_all(b"no dump")).unwrap();
+    let locator = Locator::new(Settings { build_id_cache: Some(cache), ..Settings::default() });
+    assert!(locator.archived_jit_code(&id, true).is_none());
+    assert!(locator.warnings()[0].contains("jit is passed over"), "{:?}", locator.warnings());
 }
 
 #[test]

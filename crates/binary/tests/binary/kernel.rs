@@ -78,6 +78,16 @@ fn hidden_addresses_are_explained_and_not_cached() {
 }
 
 #[test]
+fn a_useless_list_in_the_cache_is_passed_over_with_a_warning() {
+    let system = system();
+    Locator::new(on(&system)).store_kallsyms().unwrap();
+    system.sh("for list in cache/*kallsyms*/*/kallsyms; do echo '0000000000000000 T _text' >$list; done");
+    let locator = Locator::new(on(&system));
+    assert_eq!(sampled(&locator.kernel(&at(Some(&id(1)), TEXT)).unwrap(), TEXT), "startup");
+    assert!(locator.warnings()[0].contains("kallsyms is passed over: kernel addresses are hidden; delete it"));
+}
+
+#[test]
 fn a_cached_or_named_list_serves_after_the_kernel_is_gone() {
     let system = system();
     assert_eq!(Locator::new(on(&system)).store_kallsyms().unwrap(), id(1));

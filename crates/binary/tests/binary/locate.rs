@@ -1,13 +1,12 @@
 //! Finding the right file, and refusing every other.
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use perfx_binary::dwarf::Detail;
-use perfx_binary::{BuildId, ElfAddress, ElfFile, Inode, Locator, Reason, Settings, Wanted, own_vdso};
+use perfx_binary::{BuildId, ElfAddress, ElfFile, Host, Inode, Locator, Reason, Settings, Wanted, own_vdso};
 use perfx_testkit::{need, need_programs};
 
 use crate::fixtures::{build, has, id_of, nm, open, project, with_id};
@@ -40,24 +39,25 @@ fn ids_match_as_recordings_pad_and_cut_them() {
     assert_eq!([BuildId::from_hex("0000"), BuildId::from_hex("abc"), BuildId::from_hex("+1")], [None, None, None]);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn inodes_count_only_on_the_host_and_device_that_recorded() {
+    const INODE: Inode = Inode { major: 8, minor: 1, number: 77, generation: 5 };
     let scratch = project();
     build(&scratch);
     let path = scratch.path("prog");
-    let metadata = path.metadata().unwrap();
-    let (major, minor) = (libc::major(metadata.dev()), libc::minor(metadata.dev()));
-    let inode = Inode { major, minor, number: metadata.ino(), generation: 0 };
-    let same = Wanted { inode: Some(inode), recorded_here: true, ..Wanted::new(&path) };
-    let other = Wanted { inode: Some(Inode { number: inode.number + 1, ..inode }), ..same };
-    assert_eq!((refusal(&same), refusal(&other)), (None, Some(Reason::Replaced)));
-    assert_eq!(refusal(&Wanted { recorded_here: false, ..other }), None);
-    assert_eq!(refusal(&Wanted { inode: Some(Inode { minor: minor + 1, number: 1, ..inode }), ..same }), None);
-    assert!(Locator::new(Settings { symfs: Some("/".into()), ..Settings::default() }).open(&other).is_ok());
+    let settings = || Settings { host: Host { inode_of: |_| Some(INODE), ..Host::default() }, ..Settings::default() };
+    let refusal = |wanted: Wanted| Locator::new(settings()).open(&wanted).err().map(|missing| missing.reason);
+    let at = |inode| Wanted { inode: Some(inode), recorded_here: true, ..Wanted::new(&path) };
+    let (same, other) = (at(INODE), at(Inode { number: 78, ..INODE }));
+    assert_eq!((refusal(same), refusal(other)), (None, Some(Reason::Replaced)));
+    assert_eq!(refusal(at(Inode { generation: 4, ..INODE })), Some(Reason::Replaced));
+    assert_eq!(refusal(at(Inode { generation: 0, ..INODE })), None);
+    assert_eq!(refusal(Wanted { recorded_here: false, ..other }), None);
+    assert_eq!(refusal(at(Inode { minor: 2, number: 1, ..INODE })), None);
+    assert!(Locator::new(Settings { symfs: Some("/".into()), ..settings() }).open(&other).is_ok());
     let long_ago = SystemTime::now() - Duration::from_secs(3600);
-    assert_eq!(refusal(&Wanted { recorded_before: Some(long_ago), ..same }), Some(Reason::Replaced));
-    assert_eq!(refusal(&Wanted::new(&scratch.path("prog (deleted)"))), Some(Reason::Replaced));
+    assert_eq!(refusal(Wanted { recorded_before: Some(long_ago), ..same }), Some(Reason::Replaced));
+    assert_eq!(refusal(Wanted::new(&scratch.path("prog (deleted)"))), Some(Reason::Replaced));
 }
 
 #[test]

@@ -162,7 +162,7 @@ pub fn record(recording: &Recording, destination: Destination, machine: &Machine
     let scope = recording.target.scope(supervisor.prepare(matches!(destination, Destination::StandardOutput))?);
     let mut sampler = Sampler::open(events, &recording.sampling, &recording.target, scope, machine, &supervisor)?;
     let build_id_cache = recording.cache.clone().map(BuildIdCache::new);
-    let locator = Locator::new(Settings { build_id_cache, ..Settings::default() });
+    let locator = Locator::new(Settings { build_id_cache, host: crate::LINUX, ..Settings::default() });
     let mut header = sampler.stored_header();
     describe::add_features(&mut header, recording, machine)?;
     let tasks = Tasks::new(recording, scope, &header, &locator);
