@@ -9,16 +9,16 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use gimli::constants as dw;
+use gimli::{UnitOffset, constants as dw};
 use perfx_binary::dwarf::{Cursor, Entry, Head, Unit, Units};
 
 use crate::variables::{Anchor, address_of_global};
 
 /// An entry that is found by the hash of a name.
 #[derive(Clone, Copy)]
-struct Named<'u, 'a> {
-    entry: Entry<'u, 'a>,
+struct Named {
     unit: usize,
+    offset: UnitOffset,
     /// A type's size and line. `None` if they differ between units: C lets each file have its own `struct state`.
     mark: Option<(u64, u64)>,
 }
@@ -32,18 +32,18 @@ enum Space {
 
 /// A variable with a fixed place.
 #[derive(Clone, Copy)]
-pub struct Global<'u, 'a> {
+struct Global {
     /// Thread-local variables go by their offset in the file's block of them.
-    pub place: (Anchor, i64),
-    pub entry: Entry<'u, 'a>,
+    place: (Anchor, i64),
     unit: usize,
+    offset: UnitOffset,
 }
 
 #[derive(Default)]
-struct Index<'u, 'a> {
-    named: HashMap<u64, Named<'u, 'a>>,
+struct Index {
+    named: HashMap<u64, Named>,
     /// Once it is complete, in order of place.
-    globals: Vec<Global<'u, 'a>>,
+    globals: Vec<Global>,
 }
 
 pub struct Catalog<'u, 'a> {
@@ -51,10 +51,10 @@ pub struct Catalog<'u, 'a> {
     /// The first unit that no thread has taken.
     next: AtomicUsize,
     scanned: Vec<OnceLock<()>>,
-    growing: Mutex<Index<'u, 'a>>,
-    complete: OnceLock<Index<'u, 'a>>,
+    growing: Mutex<Index>,
+    complete: OnceLock<Index>,
     /// For units with functions that were hit: the globals inside classes and functions too.
-    local: Mutex<HashMap<Entry<'u, 'a>, std::sync::Arc<[Global<'u, 'a>]>>>,
+    local: Mutex<HashMap<Entry<'u, 'a>, std::sync::Arc<[Global]>>>,
 }
 
 impl<'u, 'a> Catalog<'u, 'a> {
@@ -75,15 +75,21 @@ impl<'u, 'a> Catalog<'u, 'a> {
     }
 
     fn find(&self, space: Space, name: &[u8]) -> Option<Entry<'u, 'a>> {
-        self.index().named.get(&hash(space, name)).filter(|named| named.mark.is_some()).map(|named| named.entry)
+        let named = self.index().named.get(&hash(space, name)).filter(|named| named.mark.is_some())?;
+        Some(Entry { unit: self.units.unit(named.unit)?, offset: named.offset })
     }
 
-    /// The variables that start nearest before a place. With a unit, they are its own, the hidden ones too.
-    pub fn globals_before(&self, place: (Anchor, i64), unit: Option<&'u Unit<'a>>) -> Vec<Global<'u, 'a>> {
-        let nearest = |globals: &[Global<'u, 'a>]| {
+    /// The variables that start nearest before a place, each with that start. With a unit, they are its own, the
+    /// hidden ones too.
+    pub fn globals_before(&self, place: (Anchor, i64), unit: Option<&'u Unit<'a>>) -> Vec<(i64, Entry<'u, 'a>)> {
+        let nearest = |globals: &[Global]| {
             let before = &globals[..globals.partition_point(|global| global.place <= place)];
             let start = before.last().map(|last| last.place).filter(|start| start.0 == place.0);
-            before[before.partition_point(|global| Some(global.place) < start.or(Some(place)))..].to_vec()
+            let entry = |global: &Global| {
+                Some(Entry { unit: unit.or_else(|| self.units.unit(global.unit))?, offset: global.offset })
+            };
+            let nearest = &before[before.partition_point(|global| Some(global.place) < start.or(Some(place)))..];
+            nearest.iter().filter_map(|global| Some((global.place.1, entry(global)?))).collect()
         };
         let Some(unit) = unit else { return nearest(&self.index().globals) };
         let local = || self.local.lock().unwrap_or_else(PoisonError::into_inner);
@@ -95,7 +101,7 @@ impl<'u, 'a> Catalog<'u, 'a> {
         }))
     }
 
-    fn index(&self) -> &Index<'u, 'a> {
+    fn index(&self) -> &Index {
         self.complete.get().unwrap_or_else(|| {
             let count = self.scanned.len();
             let untaken =
@@ -113,8 +119,7 @@ impl<'u, 'a> Catalog<'u, 'a> {
     }
 
     fn add(&self, number: usize) {
-        let Some(unit) = self.units.unit(number) else { return };
-        let scan = Scan::of(self.units, unit, number, true);
+        let Some(scan) = self.units.glance(number, |unit| Scan::of(self.units, unit, number, true)) else { return };
         let mut index = self.growing.lock().unwrap_or_else(PoisonError::into_inner);
         index.globals.extend(scan.globals);
         for (hash, new) in scan.named {
@@ -139,16 +144,21 @@ struct Scan<'u, 'a> {
     /// The names of the scopes that the cursor is in, each followed by `::`, and where each starts.
     prefix: Vec<u8>,
     scopes: Vec<usize>,
-    named: Vec<(u64, Named<'u, 'a>)>,
-    globals: Vec<Global<'u, 'a>>,
+    found: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    named: Vec<(u64, Named)>,
+    globals: Vec<Global>,
 }
 
 impl<'u, 'a> Scan<'u, 'a> {
-    fn of(units: &'u Units<'a>, unit: &'u Unit<'a>, number: usize, is_quick: bool) -> Self {
-        let (prefix, scopes, named, globals) = Default::default();
-        let mut scan = Self { units, unit, number, is_quick, prefix, scopes, named, globals };
+    fn of(units: &'u Units<'a>, unit: &'u Unit<'a>, number: usize, is_quick: bool) -> Found {
+        let (prefix, scopes, found) = Default::default();
+        let mut scan = Self { units, unit, number, is_quick, prefix, scopes, found };
         scan.run();
-        scan
+        scan.found
     }
 
     fn run(&mut self) -> Option<()> {
@@ -176,8 +186,7 @@ impl<'u, 'a> Scan<'u, 'a> {
     }
 
     fn add(&mut self, hash: u64, head: Head<'_>, mark: (u64, u64)) {
-        let entry = Entry { unit: self.unit, offset: head.offset };
-        self.named.push((hash, Named { entry, unit: self.number, mark: Some(mark) }));
+        self.found.named.push((hash, Named { unit: self.number, offset: head.offset, mark: Some(mark) }));
     }
 
     fn scope(&mut self, cursor: &mut Cursor<'u, 'a>, head: Head<'_>) -> Option<()> {
@@ -218,8 +227,7 @@ impl<'u, 'a> Scan<'u, 'a> {
             _ => {}
         })?;
         let place = location.and_then(|location| address_of_global(self.unit, location.exprloc_value()?));
-        let entry = Entry { unit: self.unit, offset: head.offset };
-        self.globals.extend(place.map(|place| Global { place, entry, unit: self.number }));
+        self.found.globals.extend(place.map(|place| Global { place, unit: self.number, offset: head.offset }));
         if let Some(symbol) = symbol.filter(|_| is_named && !matches!(place, Some((Anchor::Image, _)))) {
             // Static variables of one name are not one variable.
             let mark = (0, if is_external { 0 } else { self.number as u64 + 1 });

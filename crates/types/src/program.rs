@@ -131,8 +131,8 @@ impl<'u, 'a> Program<'u, 'a> {
     /// are looked for in `unit`.
     pub fn global(&self, (anchor, offset): (Anchor, i64), stride: u32, unit: Option<&'u Unit<'a>>) -> Option<View> {
         let around = |offset: i64, unit| {
-            self.types.catalog.globals_before((anchor, offset), unit).into_iter().find_map(|global| {
-                let view = self.variable(global.entry)?.moved(offset.checked_sub(global.place.1)?, stride)?;
+            self.types.catalog.globals_before((anchor, offset), unit).into_iter().find_map(|(start, entry)| {
+                let view = self.variable(entry)?.moved(offset.checked_sub(start)?, stride)?;
                 self.types.stays_inside(view).then_some(view)
             })
         };

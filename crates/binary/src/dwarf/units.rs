@@ -45,8 +45,8 @@ pub(super) struct UnitIndex {
 #[derive(Default)]
 struct FileIndex {
     offsets: OnceLock<Vec<usize>>,
-    /// By offset. After dwz, thousands of units share one large table.
-    abbreviations: Mutex<HashMap<usize, Arc<gimli::Abbreviations>>>,
+    /// By offset; `None` for one that a unit was only glanced at with. After dwz, thousands share one large table.
+    abbreviations: Mutex<HashMap<usize, Option<Arc<gimli::Abbreviations>>>>,
 }
 
 impl DebugInfo {
@@ -85,6 +85,13 @@ struct FileUnits<'a> {
     offsets: &'a [usize],
     opened: Vec<OnceLock<Option<Box<Unit<'a>>>>>,
     index: &'a FileIndex,
+}
+
+/// How long a unit will be open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stay {
+    Brief,
+    Long,
 }
 
 impl<'a> Units<'a> {
@@ -152,10 +159,27 @@ impl<'a> Units<'a> {
 
     /// One of them; in split DWARF, the unit in the split file.
     pub fn unit(&self, index: usize) -> Option<&Unit<'a>> {
-        match index.checked_sub(self.main.offsets.len()) {
-            None => self.full(index),
-            Some(index) => self.supplementary.as_ref().filter(|file| index < file.offsets.len())?.unit(index),
+        if index < self.main.offsets.len() {
+            self.full(index)
+        } else {
+            self.file_of(index).and_then(|(file, index)| file.unit(index))
         }
+    }
+
+    /// Reads that unit without keeping it open. A unit's abbreviations take more memory than its entries.
+    pub fn glance<R>(&self, index: usize, read: impl FnOnce(&Unit<'a>) -> R) -> Option<R> {
+        let (file, position) = self.file_of(index)?;
+        let is_closed = file.opened[position].get().is_none();
+        match is_closed.then(|| file.open(file.header(position)?, Stay::Brief)).flatten() {
+            Some(unit) if unit.raw.dwo_id.is_none() => Some(read(&unit)),
+            _ => self.unit(index).map(read),
+        }
+    }
+
+    /// The file of a unit, and its position in that.
+    fn file_of(&self, index: usize) -> Option<(&FileUnits<'a>, usize)> {
+        let Some(index) = index.checked_sub(self.main.offsets.len()) else { return Some((&self.main, index)) };
+        self.supplementary.as_ref().filter(|file| index < file.offsets.len()).map(|file| (file, index))
     }
 
     /// The name of a type, with the namespaces and classes around it.
@@ -210,12 +234,13 @@ impl<'a> FileUnits<'a> {
     }
 
     fn unit(&self, index: usize) -> Option<&Unit<'a>> {
-        self.opened[index].get_or_init(|| self.open(self.header(index)?).map(Box::new)).as_deref()
+        self.opened[index].get_or_init(|| self.open(self.header(index)?, Stay::Long).map(Box::new)).as_deref()
     }
 
     fn open_if_code(&self, index: usize) -> Option<Unit<'a>> {
         self.open(
             self.header(index).filter(|unit| matches!(unit.type_(), UnitType::Compilation | UnitType::Skeleton(_)))?,
+            Stay::Brief,
         )
     }
 
@@ -223,14 +248,17 @@ impl<'a> FileUnits<'a> {
         self.dwarf.unit_header(DebugInfoOffset(self.offsets[index])).ok()
     }
 
-    fn open(&self, header: gimli::UnitHeader<Reader<'a>>) -> Option<Unit<'a>> {
+    fn open(&self, header: gimli::UnitHeader<Reader<'a>>, stay: Stay) -> Option<Unit<'a>> {
         let tables = || self.index.abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
         let offset = header.debug_abbrev_offset().0;
         let known = tables().get(&offset).cloned();
-        let abbreviations = known.or_else(|| {
+        let is_kept = stay == Stay::Long || known.is_some();
+        let abbreviations = known.flatten().or_else(|| {
             let table = self.dwarf.abbreviations(&header);
             let table = table.map_err(|error| self.file.note_damage(".debug_abbrev", error)).ok()?;
-            tables().insert(offset, table.clone());
+            let mut tables = tables();
+            let kept = tables.entry(offset).or_default();
+            *kept = kept.take().or_else(|| is_kept.then(|| table.clone()));
             Some(table)
         })?;
         Unit::open(self.dwarf.clone(), header, abbreviations, self.home)

@@ -156,13 +156,16 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
             |(number, block): (usize, &Block)| (block.is_root && matters[number]).then(|| self.root_state(number));
         let mut states = Vec::from_iter(blocks.iter().enumerate().map(start));
         let mut waiting = Vec::from_iter(order.iter().map(|&block| blocks[block].is_root));
-        let (mut rank, mut budget, mut spare) = (0, MOST_ROUNDS * order.len(), None);
+        let (mut rank, mut budget) = (0, MOST_ROUNDS * order.len());
         // Each sweep goes through all that waits, so that an outer loop does not start again for every inner one.
         while let Some(next) = (rank..order.len()).chain(0..rank).find(|&rank| waiting[rank]) {
             (rank, budget, waiting[next]) = (next, budget.checked_sub(1)?, false);
             let number = order[rank];
+            if !blocks[number].successors.iter().any(|&successor| matters[successor]) {
+                continue;
+            }
             let keeps = wanted[number] || is_meeting(&blocks[number]);
-            let kept = states[number].as_ref().filter(|_| keeps).map(|state| state.copied_into(spare.take()));
+            let kept = states[number].as_ref().filter(|_| keeps).cloned();
             let Some(state) = kept.or_else(|| states[number].take()) else { continue };
             let mut run = Run::new(self, number, state);
             blocks[number].instructions.clone().for_each(|index| run.step(index));
@@ -175,7 +178,6 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
                     waiting[later] |= self.flow_into(successor, &mut states[successor], outgoing, later <= rank);
                 }
             }
-            spare = outgoing.or(spare);
         }
         Some(states)
     }
@@ -220,7 +222,7 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
     }
 
     /// What is true of a value that is one of two, at the start of a block; `None` if that is all that `ours` says.
-    #[inline]
+    #[inline(always)]
     fn join(&self, block: usize, state: &State, [ours, theirs]: [&Value; 2], in_loop: bool) -> Option<Value> {
         let has_same_views = ours.views.is_empty() && theirs.views.is_empty() || ours.views == theirs.views;
         let is_alike = (ours.base, ours.stride) == (theirs.base, theirs.stride) && has_same_views;
@@ -231,6 +233,7 @@ impl<'f, 'u, 'a> Function<'f, 'u, 'a> {
         Some(self.join_unlike(first, state, [ours, theirs], in_loop))
     }
 
+    #[inline(never)]
     fn join_unlike(&self, index: Option<usize>, state: &State, [ours, theirs]: [&Value; 2], in_loop: bool) -> Value {
         let types = &self.program.types;
         let is_number = |value: &Value| value.base == Base::Number && value.views.is_empty();

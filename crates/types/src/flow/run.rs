@@ -226,6 +226,7 @@ impl<'r, 'f, 'u, 'a> Run<'r, 'f, 'u, 'a> {
         }
     }
 
+    #[inline(always)]
     fn set(&mut self, register: Register, value: Value) {
         self.state[register] = self.named(value, register.0);
     }
