@@ -4,6 +4,7 @@
 //! that the ids of functions and source files are the same on every run.
 
 mod answer;
+mod functions;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,12 +13,19 @@ use std::sync::Arc;
 
 use answer::{Answers, Line, shown_address};
 use foldhash::HashMap;
+use functions::Functions;
+pub use functions::{Function, FunctionId, FunctionKind};
 use perfx_binary::ElfAddress;
 use perfx_binary::dwarf::SourceFile;
-use perfx_data::{CpuMode, prefetch};
+use perfx_data::prefetch;
 use rayon::prelude::*;
 
 use crate::{FileId, Files, Location, LocationId};
+
+/// Places are filled in the order of their addresses, and so asked for this many ahead.
+const PLACES_AHEAD: usize = 16;
+/// Fewer locations are not worth a task.
+const LEAST_SHARE: usize = 4096;
 
 /// How much to find out about each location.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,58 +52,6 @@ impl Detail {
         let (symbols, lines) = (self.symbols || other.symbols, self.lines || other.lines);
         let (types, layouts) = (self.types || other.types, self.layouts || other.layouts);
         Self { symbols, lines, inlines: self.inlines || other.inlines, types, layouts, ..self }
-    }
-}
-
-/// The number of a [`Function`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(pub u32);
-
-/// How a [`Function`] is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FunctionKind {
-    /// By a symbol, which may be a variable's.
-    Symbol,
-    /// By its bounds in the unwind tables. It is named after its address.
-    Nameless,
-    /// By debug information, as the copies of it inside others. All in one file that share a name count as one.
-    Inlined,
-    /// Not at all: this is one address.
-    Address,
-    /// It is no code, but the mark that ends a cut stack or starts that of a wait.
-    Mark,
-}
-
-/// What a row or a frame is named after.
-#[derive(Clone, Debug)]
-pub struct Function {
-    /// How it is known.
-    pub kind: FunctionKind,
-    /// Its file.
-    pub file: FileId,
-    /// Whose code it is.
-    pub mode: CpuMode,
-    /// Its name as it is shown, before any escaping.
-    pub name: Arc<str>,
-    /// Its name as the linker has it.
-    pub raw_name: Arc<str>,
-    /// Its first address in the terms of [`Place::address`]; 0 if it is inlined.
-    pub start: u64,
-    /// Its size in bytes, where that is known.
-    pub size: u64,
-    /// Its index among the file's generated functions.
-    pub jit_function: Option<u32>,
-}
-
-impl Function {
-    /// Whether a user who types `name` means this function: by its full, short or mangled name, or by an alias.
-    pub fn is_called(&self, name: &str, files: &Files) -> bool {
-        let has_alias = || {
-            let image = files[self.file].image().filter(|_| self.kind == FunctionKind::Symbol)?;
-            let aliases = image.aliases(&image.symbol_at(ElfAddress(self.start))?);
-            aliases.into_iter().find(|alias| perfx_binary::is_named(alias, name)).map(drop)
-        };
-        *self.name == *name || perfx_binary::is_named(&self.raw_name, name) || has_alias().is_some()
     }
 }
 
@@ -143,21 +99,6 @@ struct Site {
     offset: u32,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum FunctionKey {
-    Physical(FunctionKind, FileId, CpuMode, u64, Option<u32>),
-    Inlined(FileId, Arc<str>),
-}
-
-impl FunctionKey {
-    fn of(function: &Function) -> Self {
-        match function.kind {
-            FunctionKind::Inlined => Self::Inlined(function.file, function.name.clone()),
-            kind => Self::Physical(kind, function.file, function.mode, function.start, function.jit_function),
-        }
-    }
-}
-
 /// The places of a recording's locations.
 #[derive(Clone, Default)]
 pub struct Names {
@@ -166,11 +107,8 @@ pub struct Names {
     places: Vec<Place>,
     /// By location; apart from the places, since this is asked for each sample.
     sites: Vec<Site>,
-    /// By function, its file if no symbol names it.
-    unnamed_in: Vec<Option<FileId>>,
     frames: Vec<Frame>,
-    functions: Vec<Function>,
-    function_ids: HashMap<FunctionKey, FunctionId>,
+    functions: Functions,
     source_files: Vec<SourceFile>,
     source_file_ids: HashMap<Arc<Path>, SourceFileId>,
 }
@@ -217,7 +155,7 @@ impl Names {
     /// A location's file, if no symbol covers it.
     #[inline]
     pub(crate) fn unnamed_in(&self, location: LocationId) -> Option<FileId> {
-        self.unnamed_in[self.physical(location).0 as usize]
+        self.functions.unnamed_in[self.physical(location).0 as usize]
     }
 
     /// A location's physical function.
@@ -260,12 +198,17 @@ impl Names {
     /// A function.
     #[inline]
     pub fn function(&self, id: FunctionId) -> &Function {
-        &self.functions[id.0 as usize]
+        &self.functions.all[id.0 as usize]
     }
 
     /// All functions, by id.
     pub fn functions(&self) -> &[Function] {
-        &self.functions
+        &self.functions.all
+    }
+
+    /// The frames of all locations.
+    pub(crate) fn all_frames(&self) -> &[Frame] {
+        &self.frames
     }
 
     /// A source file.
@@ -275,7 +218,25 @@ impl Names {
 
     /// Looks up the locations that follow those already known.
     pub(crate) fn extend(&mut self, files: &Files, new: &[Location]) {
-        let (sorted, ids) = in_order(new, self.places.len() as u32);
+        let (mut places, mut sites) = (std::mem::take(&mut self.places), std::mem::take(&mut self.sites));
+        let first = places.len() as u32;
+        let make_room = || {
+            places.extend(new.iter().map(|&location| Place { location, elf_address: None, address: 0, frames: 0..0 }));
+            sites.resize(places.len(), Site { function: FunctionId(0), offset: 0 });
+        };
+        let ((ids, answers), ()) = rayon::join(|| self.ask(files, new, first), make_room);
+        (self.places, self.sites) = (places, sites);
+        self.frames.reserve(answers.iter().map(|answers| answers.frames.len()).sum());
+        self.functions.reserve(answers.iter().map(|answers| answers.functions.len()).sum());
+        let mut ids = &ids[..];
+        for answers in answers {
+            self.take_in(ids.split_off(..answers.places.len()).unwrap_or_default(), answers);
+        }
+    }
+
+    /// The answers of each file in turn, and the ids of their locations, which count from `first`.
+    fn ask(&self, files: &Files, locations: &[Location], first: u32) -> (Vec<LocationId>, Vec<Answers>) {
+        let (sorted, ids) = in_order(locations, first);
         let by_file = Vec::from_iter(sorted.chunk_by(|a, b| a.file == b.file));
         let ask = |locations: &&[Location]| {
             let mut answers = Answers::new(&files[locations[0].file], locations, self.detail);
@@ -285,22 +246,12 @@ impl Names {
         // A thread that waits for the kernel's symbols can do nothing else, so it comes to those last.
         let mut answers: Vec<Answers> = by_file.par_iter().rev().with_max_len(1).map(ask).collect();
         answers.reverse();
-
-        let unanswered = |&location| Place { location, elf_address: None, address: 0, frames: 0..0 };
-        self.places.extend(new.iter().map(unanswered));
-        self.sites.resize(self.places.len(), Site { function: FunctionId(0), offset: 0 });
-        self.frames.reserve(answers.iter().map(|answers| answers.frames.len()).sum());
-        self.function_ids.reserve(answers.iter().map(|answers| answers.functions.len()).sum());
-        let mut ids = &ids[..];
-        for answers in answers {
-            self.take_in(ids.split_off(..answers.places.len()).unwrap_or_default(), answers);
-        }
+        (ids, answers)
     }
 
     /// Gives a function the name that it is shown by, unless it is known already.
     fn demangle(&self, function: &mut Function) {
-        let is_known =
-            || function.kind != FunctionKind::Inlined && self.function_ids.contains_key(&FunctionKey::of(function));
+        let is_known = || function.kind != FunctionKind::Inlined && self.functions.has(function);
         if !self.detail.mangled
             && function.kind != FunctionKind::Address
             && !is_known()
@@ -311,10 +262,14 @@ impl Names {
     }
 
     fn take_in(&mut self, ids: &[LocationId], answers: Answers) {
-        let functions = Vec::from_iter(answers.functions.into_iter().map(|function| self.function_id(function)));
+        let functions = self.functions.add_all(answers.functions);
         let source_files = Vec::from_iter(answers.source_files.into_iter().map(|file| self.source_file_id(file)));
         let mut frames = answers.frames.into_iter();
-        for (&id, answer) in ids.iter().zip(answers.places) {
+        for (index, (&id, answer)) in ids.iter().zip(answers.places).enumerate() {
+            if let Some(&coming) = ids.get(index + PLACES_AHEAD) {
+                prefetch(&self.places, coming.index());
+                self.prefetch(coming);
+            }
             let start = self.frames.len() as u32;
             self.frames.extend(frames.by_ref().take(answer.frame_count as usize).map(|(function, line)| Frame {
                 location: id,
@@ -324,18 +279,9 @@ impl Names {
             let (place, function) = (&mut self.places[id.index()], self.frames[self.frames.len() - 1].function);
             (place.elf_address, place.frames) = (answer.elf_address, start..self.frames.len() as u32);
             place.address = shown_address(&place.location, answer.elf_address);
-            let offset = place.address.wrapping_sub(self.functions[function.0 as usize].start);
+            let offset = place.address.wrapping_sub(self.function(function).start);
             self.sites[id.index()] = Site { function, offset: offset.try_into().unwrap_or(u32::MAX) };
         }
-    }
-
-    fn function_id(&mut self, function: Function) -> FunctionId {
-        *self.function_ids.entry(FunctionKey::of(&function)).or_insert_with(|| {
-            let is_named = matches!(function.kind, FunctionKind::Symbol | FunctionKind::Mark);
-            self.unnamed_in.push((!is_named).then_some(function.file));
-            self.functions.push(function);
-            FunctionId(self.functions.len() as u32 - 1)
-        })
     }
 
     fn source_file_id(&mut self, file: SourceFile) -> SourceFileId {
@@ -348,12 +294,14 @@ impl Names {
 
 /// Locations in order, with their ids, which count from `first`. Without stacks, they mostly come in order.
 fn in_order(locations: &[Location], first: u32) -> (Cow<'_, [Location]>, Vec<LocationId>) {
-    let ids = (first..).map(LocationId).take(locations.len());
     if locations.is_sorted() {
-        return (locations.into(), ids.collect());
+        return (locations.into(), (first..).map(LocationId).take(locations.len()).collect());
     }
-    let mut pairs = Vec::from_iter(locations.iter().copied().zip(ids));
-    pairs.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let (sorted, ids): (Vec<_>, _) = pairs.into_iter().unzip();
+    let handle = |(index, location): (usize, &Location)| (location.file, index as u32, location.offset);
+    let mut handles: Vec<_> = locations.par_iter().enumerate().with_min_len(LEAST_SHARE).map(handle).collect();
+    let whole = |index: u32| &locations[index as usize];
+    handles.par_sort_unstable_by(|a, b| (a.0, a.2).cmp(&(b.0, b.2)).then_with(|| whole(a.1).cmp(whole(b.1))));
+    let with_id = |&(_, index, _): &(_, u32, _)| (*whole(index), LocationId(first + index));
+    let (sorted, ids): (Vec<_>, _) = handles.par_iter().with_min_len(LEAST_SHARE).map(with_id).unzip();
     (sorted.into(), ids)
 }

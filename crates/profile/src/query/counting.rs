@@ -8,6 +8,7 @@ use perfx_data::EventId;
 use rayon::prelude::*;
 
 use super::forest::{Forest, Grove};
+use super::labels::Labels;
 use super::paths::{NONE, Path, Paths};
 use super::{BranchNote, ChainOrder, Query, Scope, Stat};
 use crate::Cost;
@@ -47,7 +48,8 @@ impl Counts {
     pub fn new(scope: &Scope, query: &Query, events: &[EventId]) -> Self {
         let rows = events.iter().map(|&event| scope.profile.rows_of(event).len()).sum::<usize>();
         let count = (rows / LEAST_SHARE).clamp(1, rayon::current_num_threads().min(MOST_SHARES));
-        let shares = Paths::in_shares(scope, query, events, count);
+        let labels = Labels::new(scope.names, query);
+        let shares = Paths::in_shares(scope, query, events, &labels, count);
         let count_share = |(index, paths)| Counter::of(paths, query, index as u32);
         let (counters, groves): (Vec<_>, Vec<_>) = shares.par_iter().enumerate().map(count_share).unzip();
         let sizes = Vec::from_iter(counters.iter().map(|counter: &Counter| counter.entries.len()));
@@ -61,7 +63,7 @@ impl Counts {
             totals.iter_mut().zip(&paths.totals).for_each(|(sum, &total)| *sum += total);
             latencies.iter_mut().zip(&paths.latencies).for_each(|(sum, &more)| *sum = sum.saturating_add(more));
         }
-        let forest = Forest::new(&shares, groves, numbers);
+        let forest = Forest::new(labels.frames, groves, numbers);
         Self { totals, latencies, stats, entries, forest, shares }
     }
 

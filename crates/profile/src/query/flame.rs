@@ -35,12 +35,11 @@ impl Flame {
             stacks.push((start..steps.len(), Costs::from(path.cost)));
             kept += path.cost;
         }
-        let function = |label: u32| paths.labels[label as usize].function;
-        let ranks = paths.labels.iter().map(|frame| frame.function.0).collect();
+        let ranks = (0..scope.names.functions().len() as u32).collect();
         let sorted = Sorted::new(ranks, stacks.iter().map(|(range, costs)| (&steps[range.clone()], costs)).collect());
         let least_period = (kept.period as f64 * least_percent / 100.0) as u64;
         let rules = Rules { most_boxes: None, least_period, heaviest_first: true };
-        let boxes = sorted.lay_out(rules, |a, b| a.cmp(&b), function).boxes;
+        let boxes = sorted.lay_out(rules, |a, b| a.cmp(&b), FunctionId).boxes;
         Self { links: links(&boxes), boxes, total: paths.totals[0] }
     }
 

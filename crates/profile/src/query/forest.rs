@@ -7,10 +7,9 @@ use std::ops::Range;
 use perfx_data::prefetch;
 use rayon::prelude::*;
 
-use super::paths::{NONE, Paths};
+use super::paths::NONE;
 use super::runs::Runs;
 use super::{BranchNote, EntryId};
-use crate::union::unite;
 use crate::{Cost, Frame};
 
 /// The labels of walks lie all over memory, so they are asked for this many ahead.
@@ -82,9 +81,8 @@ impl Grove {
         self.notes[first..].sort_unstable_by_key(|&(position, _)| position);
     }
 
-    /// Ends the adding. `numbers` are the forest's for its labels, and `rows` the table's for its entries.
-    fn join(&mut self, numbers: &[u32], rows: Vec<u32>) {
-        self.labels.iter_mut().for_each(|label| *label = numbers.get(*label as usize).copied().unwrap_or(NONE));
+    /// Ends the adding. `rows` are the table's numbers for its entries.
+    fn join(&mut self, rows: Vec<u32>) {
         let Self { labels, paths, .. } = self;
         let labels_of = |path: &GrovePath| &labels[path.labels.start as usize..path.labels.end as usize];
         // A path that is in one tree only would not earn back its part in the sorting.
@@ -140,24 +138,15 @@ impl Grove {
 
 /// The paths of a table.
 pub(super) struct Forest {
-    /// By label: a frame that has it, and what orders it among siblings of equal weight.
-    pub frames: Vec<(Frame, [u64; 3])>,
+    /// By label, a frame that has it.
+    pub frames: Vec<Frame>,
     groves: Vec<Grove>,
 }
 
 impl Forest {
-    /// Gives the shares' labels numbers that they have in common. `rows` are by share and entry.
-    pub fn new(shares: &[Paths], mut groves: Vec<Grove>, rows: Vec<Vec<u32>>) -> Self {
-        let sizes = Vec::from_iter(shares.iter().map(|paths| paths.labels.len()));
-        let numbers = unite(&sizes, |share, label| shares[share].label_keys.get(label));
-        let mut frames = Vec::new();
-        for (paths, numbers) in shares.iter().zip(&numbers) {
-            for ((&frame, key), &number) in paths.labels.iter().zip(paths.label_keys.iter()).zip(numbers) {
-                frames
-                    .extend((number as usize == frames.len()).then(|| (frame, std::array::from_fn(|word| key[word]))));
-            }
-        }
-        groves.par_iter_mut().zip(numbers).zip(rows).for_each(|((grove, numbers), rows)| grove.join(&numbers, rows));
+    /// `frames` are by label, and `rows` by share and entry.
+    pub fn new(frames: Vec<Frame>, mut groves: Vec<Grove>, rows: Vec<Vec<u32>>) -> Self {
+        groves.par_iter_mut().zip(rows).for_each(|(grove, rows)| grove.join(rows));
         Self { frames, groves }
     }
 

@@ -18,6 +18,7 @@ mod hierarchy;
 mod histogram;
 mod history;
 mod keys;
+mod labels;
 mod memory_keys;
 mod noise;
 mod pairing;

@@ -12,8 +12,9 @@ use super::columns::Sums;
 use super::filter::Verdicts;
 use super::history::{BranchNote, History};
 use super::keys::Value;
+use super::labels::Labels;
 use super::pins::Pinned;
-use super::{ChainKey, Query, Scope};
+use super::{Query, Scope};
 use crate::intern::{Interner, Word, pair};
 use crate::rows::Share;
 use crate::{Cost, Frame, LocationId, Needs, Row};
@@ -25,6 +26,7 @@ const UNSET: u32 = u32::MAX - 1;
 /// One frame of a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Step {
+    /// Only where callers count.
     pub class: u32,
     pub label: u32,
 }
@@ -58,10 +60,6 @@ pub struct Paths {
     pub contexts: Interner<u64>,
     pub classes: Interner<u64>,
     pub shapes: Interner<Step>,
-    /// By label, one of the frames that have it.
-    pub labels: Vec<Frame>,
-    /// By label, its [`label_key`].
-    pub label_keys: Interner<u64>,
     /// By member, what its shares are shares of.
     pub totals: Vec<Cost>,
     /// By member, what its shares of latency are shares of.
@@ -76,13 +74,20 @@ pub struct Paths {
 impl Paths {
     /// The paths of all rows of some events.
     pub fn new(scope: &Scope, query: &Query, events: &[EventId]) -> Self {
-        Self::in_shares(scope, query, events, 1).remove(0)
+        Self::in_shares(scope, query, events, &Labels::new(scope.names, query), 1).remove(0)
     }
 
-    /// Those of each of `count` shares of the rows, made in parallel. Each has its own numbers for everything.
-    pub fn in_shares(scope: &Scope, query: &Query, events: &[EventId], count: usize) -> Vec<Self> {
+    /// Those of each of `count` shares of the rows, made in parallel. Each has its own numbers for all but labels.
+    pub(super) fn in_shares(
+        scope: &Scope,
+        query: &Query,
+        events: &[EventId],
+        labels: &Labels,
+        count: usize,
+    ) -> Vec<Self> {
         let (verdicts, callers) = (Verdicts::new(scope, &query.filter), Callers::new(scope, query));
-        let of_share = |index| Self::of_share(scope, query, events, Share { index, count }, &verdicts, &callers);
+        let of_share =
+            |index| Self::of_share(scope, query, events, Share { index, count }, &verdicts, &callers, labels);
         (0..count).into_par_iter().with_max_len(1).map(of_share).collect()
     }
 
@@ -93,6 +98,7 @@ impl Paths {
         share: Share,
         verdicts: &Verdicts,
         callers: &Callers,
+        labels: &Labels,
     ) -> Self {
         let unset = vec![UNSET; scope.names.place_count()];
         let mut builder = Builder {
@@ -101,6 +107,7 @@ impl Paths {
             verdicts,
             pinned: Pinned::new(scope, &query.filter.pins),
             callers,
+            labels,
             has_sums: query.table.measures().any(|measure| measure.demand(&mut Needs::default())),
             keys: query.table.keys().map(|key| key.value).collect(),
             paths: Self {
@@ -142,6 +149,7 @@ struct Builder<'a> {
     verdicts: &'a Verdicts,
     pinned: Pinned<'a>,
     callers: &'a Callers<'a>,
+    labels: &'a Labels<'a>,
     has_sums: bool,
     keys: Vec<Value>,
     paths: Paths,
@@ -229,8 +237,9 @@ impl Builder<'_> {
             let own = [self.scope.names.own_frame(location)];
             self.steps.clear();
             for &frame in if self.query.inline { self.scope.names.frames(location) } else { &own } {
-                let step = Step { class: self.class(frame), label: self.label(frame) };
-                self.steps.push(step);
+                let class = if self.query.children { self.class(frame) } else { NONE };
+                let label = if self.query.chains.is_some() { self.labels.of(frame) } else { 0 };
+                self.steps.push(Step { class, label });
             }
             self.shape_of[location.index()] = self.paths.shapes.intern(&self.steps);
         }
@@ -254,32 +263,10 @@ impl Builder<'_> {
         }
         self.paths.classes.intern(&self.values)
     }
-
-    fn label(&mut self, frame: Frame) -> u32 {
-        if self.query.chains.is_none() {
-            return 0;
-        }
-        let label = self.paths.label_keys.intern(&label_key(self.scope, self.query.chain_key, frame));
-        if label as usize == self.paths.labels.len() {
-            self.paths.labels.push(frame);
-        }
-        label
-    }
 }
 
 /// An item of a list, which grows to have it.
 fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     list.resize_with(list.len().max(index + 1), T::default);
     &mut list[index]
-}
-
-/// What tells a frame from others in a call tree. It is the same on every run, so it can break ties.
-fn label_key(scope: &Scope, key: ChainKey, frame: Frame) -> [u64; 3] {
-    let line = frame.line.map_or(u64::MAX, |line| pair(line.file.0, line.line));
-    let (function, address) = (frame.function.0.into(), scope.names.place(frame.location).address);
-    match key {
-        ChainKey::Function => [function, 0, 0],
-        ChainKey::SourceLine if frame.line.is_some() => [function, line, 0],
-        _ => [function, line, address],
-    }
 }

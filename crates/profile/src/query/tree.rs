@@ -152,7 +152,7 @@ impl Grower {
             let walks = &self.walks[range.clone()];
             let shared = forest.shared_labels(walks);
             branch.frames = tree.frames.len()..tree.frames.len() + shared.len();
-            tree.frames.extend(shared.iter().map(|&label| forest.frames[label as usize].0));
+            tree.frames.extend(shared.iter().map(|&label| forest.frames[label as usize]));
             if forest.has_notes() {
                 tree.notes.extend(forest.sum_notes(walks, shared.len()));
             }
@@ -180,8 +180,7 @@ impl Grower {
         let Self { walks, to_visit, groups, grouped, heavy, .. } = self;
         heavy.clear();
         heavy.extend((0..groups.len()).filter(|&index| groups[index].cost.period >= least));
-        let tie_breaker = |group: &Group| Reverse(forest.frames[group.label as usize].1);
-        heavy.sort_unstable_by_key(|&index| (groups[index].cost.period, tie_breaker(&groups[index])));
+        heavy.sort_unstable_by_key(|&index| (groups[index].cost.period, Reverse(groups[index].label)));
         for (rank, &index) in heavy.iter().enumerate() {
             let Group { cost, count, ref mut place, .. } = groups[index];
             let branch = Branch { depth, cost, beyond: Cost::default(), is_last: rank == 0, frames: 0..0 };
