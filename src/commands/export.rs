@@ -116,7 +116,7 @@ fn fold_each(sources: &mut Sources, in_full: bool, mut add: impl FnMut(&Folded, 
 fn stream_each(
     sources: &mut Sources,
     every_event: bool,
-    mut add: impl FnMut(Option<(&Slice, &Picker)>) -> std::io::Result<()>,
+    mut add: impl FnMut(Option<(&Slice, &Picker)>) -> std::io::Result<()> + Send,
 ) -> Result<bool> {
     let mut has_samples = false;
     for index in 0..sources.inputs.len() {

@@ -174,13 +174,16 @@ fn parquet_is_written_in_groups_that_each_spell_their_own_names() {
     let scratch = Scratch::default();
     let mut story = Story::new(&scratch, SampleType::CALLCHAIN);
     story.name("prog", true).program("prog", 0x40_0000, &["main", "early", "late"]);
-    story.samples(140_000, "main;early").samples(1, "late").samples(1, "0x10").save("perf.data");
+    story.samples(270_000, "main;early").samples(1, "late").samples(1, "0x10").save("perf.data");
     let rows = parquet_rows(&scratch, "");
     let reader = SerializedFileReader::new(std::fs::File::open(scratch.path("out.parquet")).unwrap()).unwrap();
-    assert_eq!((rows.len(), reader.num_row_groups()), (140_002, 2));
-    assert!(rows[..140_000].iter().all(|row| row.ends_with("stack: [\"early\", \"main\"]}")));
-    assert_contains(&rows[140_000], "symbol: \"late\", file: null, line: null, stack: [\"late\"]");
-    assert_contains(&rows[140_001], "cpu: null, comm: \"prog\", dso: \"[unknown]\", build_id: null, symbol: null");
+    assert_eq!((rows.len(), reader.num_row_groups()), (270_002, 3));
+    assert!(rows[..270_000].iter().all(|row| row.ends_with("stack: [\"early\", \"main\"]}")));
+    assert_contains(&rows[270_000], "symbol: \"late\", file: null, line: null, stack: [\"late\"]");
+    assert_contains(&rows[270_001], "cpu: null, comm: \"prog\", dso: \"[unknown]\", build_id: null, symbol: null");
+    // The only thread of a pool cannot both encode a group and wait for it.
+    let alone = perfx_command(&scratch, "export --format parquet").env("RAYON_NUM_THREADS", "1").output().unwrap();
+    assert!(alone.stdout == std::fs::read(scratch.path("out.parquet")).unwrap());
 }
 
 #[test]

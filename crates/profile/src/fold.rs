@@ -29,7 +29,7 @@ use crate::timeline::{Mapping, View};
 use crate::trace_texts::{KnownTexts, TraceTexts};
 use crate::{
     Attribute, Cost, KernelFunctions, Location, LocationId, Needs, Profile, Role, Row, Selection, Session, Thread,
-    ThreadCounts, Unit, stack,
+    ThreadCounts, Unit,
 };
 
 /// The size of a cache line where the header states none.
@@ -278,9 +278,8 @@ impl Folder<'_> {
             };
             *value = location.0.into();
         }
-        let frames = stack::frames(&words[*stack_start..]).take(self.max_stack);
         stack.clear();
-        stack.extend(frames.map(|frame| observer.locate(view, moment, frame)));
+        observer.locate_stack((view, moment), (&words[*stack_start..], self.max_stack), stack, |_, location| location);
         let thread = self.distinct_part(view.thread);
         rows.intern(&Row { event, thread, location, attributes: attributes[..].into(), stack, cost: Cost::default() })
     }

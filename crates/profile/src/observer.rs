@@ -2,6 +2,8 @@
 //!
 //! Nothing here allocates or locks for a sample like those before it.
 
+use std::ops::Range;
+
 use perfx_binary::unwind::{self, Mended, ProcessCode, Registers, RuleCache};
 use perfx_binary::{Arch, FileOffset};
 use perfx_data::attr::BranchSampleType;
@@ -19,11 +21,15 @@ const CACHED_MAPPINGS: usize = 256;
 const CACHED_FRAMES: usize = 8192;
 
 /// The mappings that were found lately, each with the version of its address space.
-struct MappingCache(Box<[(u32, Mapping); CACHED_MAPPINGS]>);
+struct MappingCache {
+    slots: Box<[(u32, Mapping); CACHED_MAPPINGS]>,
+    /// The widest range of a process that was found to have none. Most false callers are in that.
+    gap: (u32, Range<u64>),
+}
 
 impl Default for MappingCache {
     fn default() -> Self {
-        Self(Box::new([(0, Mapping::default()); CACHED_MAPPINGS]))
+        Self { slots: Box::new([(0, Mapping::default()); CACHED_MAPPINGS]), gap: (0, 0..0) }
     }
 }
 
@@ -35,17 +41,30 @@ impl MappingCache {
             CpuMode::Kernel => view.kernel.version,
             _ => return None,
         };
-        let slot = &mut self.0[((address >> 16) as u32 ^ version.wrapping_mul(37)) as usize % CACHED_MAPPINGS];
+        let slot = &mut self.slots[((address >> 16) as u32 ^ version.wrapping_mul(37)) as usize % CACHED_MAPPINGS];
         if slot.0 != version || !slot.1.contains(address) {
-            let found = if mode == CpuMode::User {
-                view.process.mappings.find(address).copied()
-            } else {
-                view.kernel.find(address)
-            };
+            let found =
+                if mode == CpuMode::User { search(view, address, &mut self.gap) } else { view.kernel.find(address) };
             *slot = (version, found?);
         }
         Some(&slot.1)
     }
+}
+
+/// The mapping of an address of a process, unless it is in the gap that is known, or one that takes its place.
+fn search(view: &View, address: u64, (version, gap): &mut (u32, Range<u64>)) -> Option<Mapping> {
+    let is_current = *version == view.process.version;
+    if is_current && gap.contains(&address) {
+        return None;
+    }
+    let found = view.process.mappings.search(address);
+    let keep = |other: Range<u64>| {
+        // What lies beyond all mappings is wider still, and is found at once.
+        if other.end < u64::MAX && (!is_current || other.end - other.start > gap.end - gap.start) {
+            (*version, *gap) = (view.process.version, other);
+        }
+    };
+    found.copied().map_err(keep).ok()
 }
 
 /// A frame, and the version of its address space.
@@ -133,7 +152,8 @@ impl<'a> Observer<'a> {
         if sample.attr.flags.contains(AttrFlags::DEFER_CALLCHAIN) && self.merge_deferred(sample, words, start) {
             return Ok(());
         }
-        if sample.attr.has_stack_copies() && !stack::frames(&words[start..]).any(|frame| frame.mode == CpuMode::User) {
+        if sample.attr.has_stack_copies() && !stack::runs(&words[start..]).any(|(frame, _)| frame.mode == CpuMode::User)
+        {
             return self.unwind(sample, view, words, start);
         }
         if stack::is_cut(&words[start..], sample.attr) {
@@ -219,6 +239,24 @@ impl<'a> Observer<'a> {
                 self.memory.frames.0[index] = (key, id);
                 id
             }
+        }
+    }
+
+    /// Appends what `make` makes of the address and the location of each frame in some words, up to `most`.
+    #[inline(always)]
+    pub fn locate_stack<T>(
+        &mut self,
+        (view, moment): (&View, Moment),
+        (words, most): (&[u64], usize),
+        frames: &mut Vec<T>,
+        make: impl Fn(u64, LocationId) -> T,
+    ) {
+        let end = frames.len().saturating_add(most);
+        for (first, callers) in stack::runs(words) {
+            let Some(room) = end.checked_sub(frames.len() + 1) else { return };
+            frames.push(make(first.address, self.locate(view, moment, first)));
+            let caller = |&address: &u64| make(address, self.locate(view, moment, first.caller(address)));
+            frames.extend(callers[..callers.len().min(room)].iter().map(caller));
         }
     }
 
@@ -386,7 +424,7 @@ fn generated(timeline: &Timeline, view: &View, moment: Moment, mapped: FileId, a
 
 #[cold]
 fn unmapped(view: &View, frame: RawFrame, address: u64, has_one_caller: bool) -> Found {
-    match view.process.before_exec.find(address).filter(|_| frame.entered_kernel) {
+    match frame.entered_kernel.then(|| view.process.before_exec.find(address)).flatten() {
         Some(mapping) => (mapping.file, mapping.file_offset(address), None),
         // Its return address is 0.
         None if has_one_caller && frame.role == Role::Caller => (FileId::UNKNOWN, FileOffset(u64::MAX), None),

@@ -16,7 +16,7 @@ pub fn drop_later(value: impl Send + 'static) {
 
 /// The bytes at which a worker forgets a table that only saves it work. Many workers get less each.
 pub(crate) fn largest_memo() -> usize {
-    ((256 << 20) / rayon::current_num_threads()).clamp(4 << 20, 32 << 20)
+    ((256 << 20) / rayon::current_num_threads()).clamp(4 << 20, 16 << 20)
 }
 
 /// State that outlives a task: there are as many values as tasks ever ran at once.
@@ -67,8 +67,8 @@ pub fn on_own_threads<R: Send>(share: f64, task: impl FnOnce() -> R + Send) -> R
 }
 
 /// Starts a long task beside the pool. In the pool, a thread that waits for a part of a batch could take it up, and the
-/// whole batch would then wait for it.
-pub(crate) fn spawn_aside(task: impl FnOnce() + Send + 'static) {
+/// whole batch would then wait for it. And a thread of the pool may wait for this task, as it may not for one of its own.
+pub fn spawn_aside(task: impl FnOnce() + Send + 'static) {
     static ASIDE: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| rayon::ThreadPoolBuilder::new().build().ok());
     match &*ASIDE {
         Some(pool) => pool.spawn(task),

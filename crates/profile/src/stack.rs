@@ -85,29 +85,42 @@ impl RawFrame {
     pub fn new(address: u64, mode: CpuMode, role: Role) -> Self {
         Self { address, mode, role, entered_kernel: false }
     }
+
+    /// The frame of a return address that follows this one.
+    #[inline]
+    pub fn caller(self, address: u64) -> Self {
+        Self::new(address, self.mode, Role::Caller)
+    }
 }
 
-/// The frames that some words stand for, leaf first.
+/// The frames that some words stand for, leaf first, in runs: a frame, and the return addresses that follow it.
 #[inline]
-pub fn frames(words: &[u64]) -> impl Iterator<Item = RawFrame> {
-    let (mut words, mut next) = (words.iter(), RawFrame::new(0, CpuMode::User, Role::Instruction));
+pub fn runs(mut words: &[u64]) -> impl Iterator<Item = (RawFrame, &[u64])> {
+    let mut next = RawFrame::new(0, CpuMode::User, Role::Instruction);
     std::iter::from_fn(move || {
         loop {
-            match *words.next()? {
-                mark @ CUT..=LAST_MARK => return Some(RawFrame::new(mark - CUT, CpuMode::User, Role::Mark)),
+            match *words.split_off_first()? {
+                mark @ CUT..=LAST_MARK => return Some((RawFrame::new(mark - CUT, CpuMode::User, Role::Mark), &[][..])),
                 // What follows names another record, and is no address.
-                context::USER_DEFERRED => drop(words.next()),
+                context::USER_DEFERRED => drop(words.split_off_first()),
                 marker if is_marker(marker) => {
                     let entered_kernel = next.mode == CpuMode::Kernel && marker == context::USER;
                     next = RawFrame { entered_kernel, ..RawFrame::new(0, context::mode(marker), Role::Instruction) };
                 }
                 address => {
-                    let caller = RawFrame::new(0, next.mode, Role::Caller);
-                    return Some(RawFrame { address, ..std::mem::replace(&mut next, caller) });
+                    let callers = words.split_off(..words.iter().take_while(|&&word| !is_marker(word)).count())?;
+                    let caller = next.caller(0);
+                    return Some((RawFrame { address, ..std::mem::replace(&mut next, caller) }, callers));
                 }
             }
         }
     })
+}
+
+/// The same one by one.
+#[inline]
+pub fn frames(words: &[u64]) -> impl Iterator<Item = RawFrame> {
+    runs(words).flat_map(|(first, callers)| [first].into_iter().chain(callers.iter().map(move |&at| first.caller(at))))
 }
 
 #[cfg(test)]
@@ -117,12 +130,9 @@ mod tests {
     #[test]
     fn only_return_addresses_are_callers() {
         let words = [context::KERNEL, 1, 2, context::USER, 3, 4, context::USER, 5, CUT];
-        let roles = Vec::from_iter(frames(&words).map(|frame| (frame.address, frame.role)));
-        use Role::{Caller, Instruction};
-        assert_eq!(
-            roles,
-            [(1, Instruction), (2, Caller), (3, Instruction), (4, Caller), (5, Instruction), (0, Role::Mark)]
-        );
+        let found = Vec::from_iter(runs(&words).map(|(frame, callers)| (frame.address, frame.role, callers)));
+        use Role::{Instruction, Mark};
+        assert_eq!(found, [(1, Instruction, &[2][..]), (3, Instruction, &[4]), (5, Instruction, &[]), (0, Mark, &[])]);
     }
 
     #[test]

@@ -171,7 +171,7 @@ impl<'a> Sources<'a> {
         &mut self,
         (index, recording): (usize, Recording),
         Needed { lines, every_event }: Needed,
-        mut consume: impl FnMut(&Slice, &Picker) -> std::io::Result<()>,
+        mut consume: impl FnMut(&Slice, &Picker) -> std::io::Result<()> + Send,
     ) -> Result<()> {
         let header = self.selection(index, &recording)?.view(recording.reader.header());
         let (name, choice) = (recording.name.clone(), &mut self.options.events);

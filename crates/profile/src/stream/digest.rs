@@ -16,7 +16,7 @@ use crate::observer::{Memory, Observer, Threads, sampled_frame};
 use crate::spots::{Noted, Occasion, Spots, noted_sample};
 use crate::stack::RawFrame;
 use crate::timeline::View;
-use crate::{LocationId, Role, Selection, Thread, Timeline, Wall, stack};
+use crate::{LocationId, Role, Selection, Thread, Timeline, Wall};
 
 const NONE: u32 = u32::MAX;
 /// Until the new locations of a block are numbered together, each has this plus its index among them.
@@ -353,11 +353,11 @@ impl<'a> Task<'a> {
     /// Adds the frames of the stack in `words`.
     fn add_stack(&mut self, view: &View, moment: Moment) -> Extras {
         let start = self.tables.frames.len() as u32;
-        for frame in stack::frames(self.words).take(self.digester.max_stack) {
-            let location = self.observer.locate(view, moment, frame);
-            prefetch_for_writing(&self.tables.frames, self.tables.frames.len() + ENTRIES_AHEAD);
-            self.tables.frames.push(StackFrame { address: frame.address, location });
-        }
+        let frames = &mut self.tables.frames;
+        let coming = frames.len() + ENTRIES_AHEAD;
+        (coming..coming + self.words.len()).step_by(4).for_each(|index| prefetch_for_writing(frames, index));
+        let frame = |address, location| StackFrame { address, location };
+        self.observer.locate_stack((view, moment), (self.words, self.digester.max_stack), frames, frame);
         let end = self.tables.frames.len() as u32;
         Extras { stack: start..end, branches_end: end, data: None }
     }

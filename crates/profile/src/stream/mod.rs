@@ -289,11 +289,11 @@ impl Session<'_> {
     /// Reads the whole recording, and gives its samples and other wanted records to `consume` in time order.
     ///
     /// A file's slice is handed out while the next is digested. A pipe's goes at once, since the next may be long in
-    /// coming.
-    pub fn stream<E: From<Error>>(
+    /// coming. `consume` runs in the thread pool, so it must not wait for another thread that needs that.
+    pub fn stream<E: From<Error> + Send>(
         self,
         wants: &Wants,
-        mut consume: impl FnMut(&Slice) -> Result<(), E>,
+        mut consume: impl FnMut(&Slice) -> Result<(), E> + Send,
     ) -> Result<Streamed, E> {
         let Self { reader, mut timeline, locations, selection, max_stack, progress } = self;
         timeline.deferred.take_if(|_| wants.records.contains(&RecordType::CALLCHAIN_DEFERRED));
@@ -308,10 +308,9 @@ impl Session<'_> {
             let digester = Digester { timeline, locations, selection, wants, max_stack };
             let digest = |block| workers.with(|worker| digester.digest(block, spare_tables.take(), worker));
             let (ready, mut new) = (backlog.advance(batch.blocks.into_iter(), batch.settled), Vec::new());
-            rayon::in_place_scope(|scope| {
-                scope.spawn(|_| ready.into_par_iter().with_max_len(1).map(digest).collect_into_vec(&mut new));
-                outbox.hand_out(timeline, &spare_tables, &mut consume)
-            })?;
+            // Beside the pool, a consumer that cannot share its work out would have to share its core.
+            let digest_all = || ready.into_par_iter().with_max_len(1).map(digest).collect_into_vec(&mut new);
+            rayon::join(|| outbox.hand_out(timeline, &spare_tables, &mut consume), digest_all).0?;
             new.into_iter().try_for_each(|digest| digest.map(|digest| outbox.digests.push(digest)))?;
             outbox.header = selection.view(&batch.header);
             outbox.due = backlog.complete_until().map(|last| (last, locations.since(outbox.names.place_count())));

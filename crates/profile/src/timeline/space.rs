@@ -110,7 +110,7 @@ pub struct Mappings(Option<Tree>);
 impl Mappings {
     /// The mapping that an address is in, or else the unmapped range around it.
     #[inline]
-    fn search(&self, address: u64) -> Result<&Mapping, Range<u64>> {
+    pub fn search(&self, address: u64) -> Result<&Mapping, Range<u64>> {
         let mut trees = self.0.as_slice();
         loop {
             match &among(trees, |tree| tree.span.clone(), address)?.node {

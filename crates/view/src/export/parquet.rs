@@ -8,7 +8,7 @@ mod column;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::mpsc::{self, Receiver};
 
 use column::{Column, Encoded, Values};
 use foldhash::HashMap;
@@ -18,7 +18,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use perfx_data::{EventId, features};
-use perfx_profile::parallel::drop_later;
+use perfx_profile::parallel::{drop_later, spawn_aside};
 use perfx_profile::query::{Caption, Picked, Picker};
 use perfx_profile::stream::Slice;
 use perfx_profile::{FileId, FunctionId, FunctionKind, LocationId, SourceFileId, Thread};
@@ -128,7 +128,7 @@ impl Rows {
 }
 
 /// Gives a group's columns, and the memory of its rows.
-type Encoder = JoinHandle<parquet::errors::Result<(Vec<Encoded>, Rows)>>;
+type Encoder = Receiver<parquet::errors::Result<(Vec<Encoded>, Rows)>>;
 
 /// A Parquet file that is being written.
 pub struct Parquet<W: Write + Send> {
@@ -240,14 +240,16 @@ impl<W: Write + Send> Parquet<W> {
             let encode = |(values, column): (Values, _)| values.encode(column, &properties, &texts);
             Ok((columns.map(encode).collect::<Result<_, _>>()?, rows))
         };
-        let before = self.encoding.replace(std::thread::Builder::new().spawn(encode)?);
+        let (sender, encoded) = mpsc::channel();
+        spawn_aside(move || drop(sender.send(encode())));
+        let before = self.encoding.replace(encoded);
         self.write_group(before)
     }
 
     fn write_group(&mut self, encoding: Option<Encoder>) -> parquet::errors::Result<()> {
         let Some(encoding) = encoding else { return Ok(()) };
         let columns;
-        (columns, self.rows) = encoding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        (columns, self.rows) = encoding.recv().map_err(io::Error::other)??;
         let mut group = self.writer.next_row_group()?;
         columns.into_iter().try_for_each(|(bytes, about)| group.append_column(&bytes, about))?;
         group.close().map(drop)
