@@ -8,8 +8,8 @@ use perfx_data::digits;
 /// A name with its control characters escaped, so that it can neither split a row nor drive a terminal.
 pub fn escape(name: &str) -> Cow<'_, str> {
     // Every control character starts with one of these bytes.
-    let is_suspect = |byte: u8| byte < 0x20 || byte == 0x7f || byte == 0xc2;
-    if !name.bytes().fold(false, |any, byte| any | is_suspect(byte)) {
+    let is_suspect = |byte: u8| u8::from(byte < 0x20) | u8::from(byte == 0x7f) | u8::from(byte == 0xc2);
+    if name.bytes().fold(0, |any, byte| any | is_suspect(byte)) == 0 {
         return name.into();
     }
     let mut escaped = String::with_capacity(name.len() + 8);
