@@ -58,11 +58,12 @@ impl WantedModule<'_> {
     }
 }
 
-/// The lists of symbols that a [`Locator`] has read, each at most once.
+/// What a [`Locator`] has read about kernels, each at most once.
 #[derive(Default)]
 pub(crate) struct KernelSources {
     running_id: OnceLock<Option<BuildId>>,
     running: OnceLock<Result<Kallsyms, Missing>>,
+    kcore: OnceLock<Option<running::Kcore>>,
     named: OnceLock<Result<Kallsyms, Missing>>,
     cached: Mutex<BTreeMap<BuildId, Option<Arc<Kallsyms>>>>,
 }

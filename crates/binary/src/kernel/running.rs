@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use object::read::elf::NoteIterator;
 use object::{Endianness, elf};
@@ -47,12 +48,30 @@ impl Locator {
             .map_err(Missing::clone)
     }
 
-    /// `/proc/kcore` cannot be mapped, so its headers are read apart from its content.
-    pub(super) fn kcore(&self) -> Option<(File, ElfFile)> {
-        let file = open_regular(&self.settings.system_root.join("proc/kcore")).ok()?;
-        let mut headers = Vec::new();
+    pub(super) fn kcore(&self) -> Option<&Kcore> {
+        self.kernel.kcore.get_or_init(|| Kcore::open(&self.settings.system_root.join("proc/kcore"))).as_ref()
+    }
+}
+
+/// `/proc/kcore` cannot be mapped, so its headers are read apart from its content.
+pub(super) struct Kcore {
+    file: Mutex<File>,
+    headers: ElfFile,
+}
+
+impl Kcore {
+    fn open(path: &Path) -> Option<Self> {
+        let (file, mut headers) = (open_regular(path).ok()?, Vec::new());
         (&file).take(KCORE_HEADERS).read_to_end(&mut headers).ok()?;
-        Some((file, ElfFile::from_bytes(headers).ok()?))
+        Some(Self { file: file.into(), headers: ElfFile::from_bytes(headers).ok()? })
+    }
+
+    fn read(&self, address: ElfAddress, len: u64) -> Option<Vec<u8>> {
+        let offset = self.headers.file_offset(address)?;
+        let mut code = vec![0; Some(len).filter(|&len| len <= MAX_CODE)? as usize];
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(offset.0)).and_then(|_| file.read_exact(&mut code)).ok()?;
+        Some(code)
     }
 }
 
@@ -65,15 +84,12 @@ pub(crate) struct RunningCode {
 
 impl RunningCode {
     pub(crate) fn read(&self, locator: &Locator, address: ElfAddress, len: u64) -> Option<Vec<u8>> {
-        let (mut file, headers) = locator.kcore()?;
+        let kcore = locator.kcore()?;
         let now = locator.running_kallsyms().ok()?.tables(self.module.as_deref())?.functions.lowest_address()?;
-        let offset = headers.file_offset(ElfAddress(address.0.wrapping_sub(self.first_function).wrapping_add(now)))?;
-        let mut code = vec![0; Some(len).filter(|&len| len <= MAX_CODE)? as usize];
-        file.seek(SeekFrom::Start(offset.0)).and_then(|_| file.read_exact(&mut code)).ok()?;
-        Some(code)
+        kcore.read(ElfAddress(address.0.wrapping_sub(self.first_function).wrapping_add(now)), len)
     }
 
     pub(crate) fn arch(locator: &Locator) -> Option<Arch> {
-        locator.kcore().map(|(_, headers)| headers.arch())
+        locator.kcore().map(|kcore| kcore.headers.arch())
     }
 }

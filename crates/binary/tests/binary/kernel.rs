@@ -122,7 +122,11 @@ fn code_comes_from_kcore() {
     system.write("core.s", ".text\n.globl _start\n_start: .skip 0x100\n.ascii \"code\"\n");
     system.sh(&format!("gcc -nostdlib -static -Wl,--build-id=none -Wl,-Ttext={TEXT:#x} core.s -o proc/kcore"));
     let image = Locator::new(on(&system)).kernel(&at(Some(&id(1)), TEXT + 0x20_0000)).unwrap();
-    assert_eq!(*image.code(image.functions_named("__schedule")[0].start, 4).unwrap(), *b"code");
+    let start = image.functions_named("__schedule")[0].start;
+    assert_eq!(*image.code(start, 4).unwrap(), *b"code");
+    // `script -F insn` asks once for each address, so the file stays open.
+    system.sh("rm proc/kcore");
+    assert_eq!(*image.code(start, 2).unwrap(), *b"co");
 }
 
 const SOURCE: &str = "void _text(void) {}
