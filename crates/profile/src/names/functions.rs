@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use perfx_binary::ElfAddress;
 use perfx_data::CpuMode;
 
+use crate::intern::pair;
 use crate::{FileId, Files};
 
 /// The number of a [`Function`].
@@ -78,18 +79,25 @@ impl<'a> Key<'a> {
     }
 
     #[inline]
-    fn hash(&self) -> u64 {
-        FixedState::default().hash_one(self)
+    fn hash(&self) -> u32 {
+        FixedState::default().hash_one(self) as u32
     }
 }
 
-/// Without frame pointers, each of a million false callers is a function. So the table holds nothing but their ids.
+/// A table takes its slots from the low bits of a hash, and its tags from the high ones.
+#[inline]
+fn spread(hash: u32) -> u64 {
+    pair(hash, hash)
+}
+
+/// Without frame pointers, each of a million false callers is a function. So the table holds nothing but their ids, and the
+/// hashes that let it grow without a visit to each.
 #[derive(Clone, Default)]
 pub(super) struct Functions {
     pub all: Vec<Function>,
     /// By function, its file if no symbol names it.
     pub unnamed_in: Vec<Option<FileId>>,
-    ids: HashTable<FunctionId>,
+    ids: HashTable<(u32, FunctionId)>,
 }
 
 impl Functions {
@@ -99,13 +107,15 @@ impl Functions {
 
     #[inline]
     fn find(&self, key: &Key) -> Option<FunctionId> {
-        self.ids.find(key.hash(), |id| Key::of(&self.all[id.0 as usize]) == *key).copied()
+        let hash = key.hash();
+        let is_it = |&(known, id): &(u32, FunctionId)| known == hash && Key::of(&self.all[id.0 as usize]) == *key;
+        self.ids.find(spread(hash), is_it).map(|&(_, id)| id)
     }
 
     pub fn reserve(&mut self, more: usize) {
         self.all.reserve(more);
         self.unnamed_in.reserve(more);
-        self.ids.reserve(more, |id| Key::of(&self.all[id.0 as usize]).hash());
+        self.ids.reserve(more, |&(hash, _)| spread(hash));
     }
 
     /// The ids of some functions, which may be known already.
@@ -122,7 +132,7 @@ impl Functions {
         let is_named = matches!(function.kind, FunctionKind::Symbol | FunctionKind::Mark);
         self.unnamed_in.push((!is_named).then_some(function.file));
         self.all.push(function);
-        self.ids.insert_unique(hash, id, |id| Key::of(&self.all[id.0 as usize]).hash());
+        self.ids.insert_unique(spread(hash), (hash, id), |&(hash, _)| spread(hash));
         id
     }
 }

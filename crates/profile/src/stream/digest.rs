@@ -77,6 +77,11 @@ impl Digest {
         &self.tables.entries[self.done..]
     }
 
+    /// How many frames all its stacks have.
+    pub fn frame_count(&self) -> usize {
+        self.tables.frames.len()
+    }
+
     /// The location and the stack of an entry that is a sample.
     #[inline]
     pub fn stack(&self, entry: &Entry) -> Option<(LocationId, &[StackFrame])> {
@@ -198,11 +203,15 @@ impl<'a> Task<'a> {
     ) -> Result<(), Malformed> {
         let (wants, moment) = (self.digester.wants, self.block.moment(offset, sample.time()));
         let view = threads.view(sample.pid_tid(), moment);
-        let has_extras = wants.locations && (wants.data || wants.branches || wants.stacks && sample.attr.has_stacks());
+        let has_stack = wants.locations && wants.stacks && sample.attr.has_stacks();
+        let has_extras = has_stack || wants.locations && (wants.data || wants.branches);
         let extras = if has_extras { self.add_extras(sample, view, moment)? } else { NONE };
+        // A stack mostly starts at the sampled address, so that has just been found.
+        let location =
+            if has_stack { self.observer.locate(view, moment, sampled_frame(sample)) } else { LocationId(NONE) };
         for (event, period) in self.block.periods(offset, sample) {
             let source = self.source(&view.thread, sample.cpu().unwrap_or(0), event, true);
-            let (ip, location, occasion) = (sample.ip().unwrap_or(0), LocationId(NONE), self.occasion(view));
+            let (ip, occasion) = (sample.ip().unwrap_or(0), if has_stack { None } else { self.occasion(view) });
             let entry = Entry { moment, ip, period, offset, source, extras, location };
             self.add_entry(entry, sample.record.mode(), view, occasion);
         }

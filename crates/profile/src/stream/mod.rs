@@ -22,7 +22,7 @@ use crate::{Files, Location, LocationId, Names, Session, Thread, Timeline};
 const CHUNK_BYTES: usize = 32 << 10;
 /// Entries are written on one core and read on any, so both ask for their memory this many ahead.
 const ENTRIES_AHEAD: usize = 48;
-/// A copied stack counts for no more than a deep call chain.
+/// A copied stack makes no more text than its frames do, so only those count beyond this.
 const LARGEST_COUNTED_RECORD: usize = 256;
 
 /// What the consumer wants to know.
@@ -222,7 +222,9 @@ fn count_until(entries: &[Entry], last: Moment) -> usize {
 fn spans_of(digests: &[Digest], last: Moment) -> Vec<(Moment, Vec<u32>)> {
     let bytes = digests.iter().map(|digest| digest.block.bytes().len()).sum::<usize>();
     let samples = digests.iter().map(|digest| digest.block.sample_count()).sum::<usize>();
-    let length = CHUNK_BYTES / (bytes / samples.max(1)).clamp(1, LARGEST_COUNTED_RECORD);
+    let frames = digests.iter().map(Digest::frame_count).sum::<usize>();
+    let [bytes, frames] = [bytes, frames].map(|all| all / samples.max(1));
+    let length = CHUNK_BYTES.div_ceil(bytes.clamp(1, LARGEST_COUNTED_RECORD).max(frames * size_of::<u64>()));
     let moments = digests
         .iter()
         .flat_map(|digest| digest.entries().iter().skip(length / 2).step_by(length))
