@@ -3,6 +3,7 @@
 //! Each thread is a track with tables of its own. They are written here because the crate for this format has no
 //! place for source lines or inline frames.
 
+mod columns;
 mod tables;
 mod tree;
 
@@ -275,7 +276,7 @@ struct ThreadJson<'a> {
 }
 
 impl<'a> ThreadJson<'a> {
-    fn new(track: &'a Track, owner: &'a Owner, libraries: &[u32], quantity: &Quantity) -> Self {
+    fn new(track: &'a Track, owner: &'a Owner, libraries: &'a [u32], quantity: &Quantity) -> Self {
         let periods = || track.periods.iter().copied();
         let samples = Samples {
             length: track.stacks.len(),

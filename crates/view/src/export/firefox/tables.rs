@@ -9,9 +9,9 @@ use perfx_profile::query::{Caption, Category, Picked};
 use perfx_profile::stream::Slice;
 use perfx_profile::{FileId, FunctionId, LocationId, SourceFileId};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::Numbering;
+use super::columns::Table;
 use super::tree::Tree;
 
 /// The type of a resource that is a library.
@@ -66,15 +66,15 @@ pub struct Tables {
     function_of: HashMap<FunctionId, (u32, Option<SourceFileId>)>,
 }
 
-/// The tables as the format has them. The long one is not copied into JSON values.
+/// The tables as the format has them.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Written<'a> {
     stack_table: StackTable,
-    frame_table: Value,
-    func_table: Value,
-    resource_table: Value,
-    native_symbols: Value,
+    frame_table: Table<'a, Frame>,
+    func_table: Table<'a, Function>,
+    resource_table: Table<'a, (Resource, u32)>,
+    native_symbols: Table<'a, Symbol>,
     string_array: Vec<&'a str>,
 }
 
@@ -143,7 +143,8 @@ impl Tables {
     }
 
     /// `libraries` has the profile's number for each of [`Self::files`].
-    pub fn written(&self, libraries: &[u32]) -> Written<'_> {
+    pub fn written<'a>(&'a self, libraries: &'a [u32]) -> Written<'a> {
+        let resources = Vec::from_iter(self.resources.values.iter().copied().zip(libraries.iter().copied()));
         let (prefix, frame): (Vec<_>, _) = self.stacks.nodes().unzip();
         Written {
             stack_table: StackTable { length: prefix.len(), prefix, frame },
@@ -156,8 +157,7 @@ impl Tables {
                 .column("address", |_| -1)
                 .column("subcategory", |_| 0)
                 .column("innerWindowID", |_| 0)
-                .column("column", |_| ())
-                .columns,
+                .column("column", |_| ()),
             func_table: Table::new(&self.functions.values)
                 .column("name", |function| function.name)
                 .column("resource", |function| function.resource.map_or(-1, i64::from))
@@ -165,38 +165,18 @@ impl Tables {
                 .column("isJS", |_| false)
                 .column("relevantForJS", |_| false)
                 .column("lineNumber", |_| ())
-                .column("columnNumber", |_| ())
-                .columns,
-            resource_table: Table::new(&Vec::from_iter(self.resources.values.iter().zip(libraries)))
+                .column("columnNumber", |_| ()),
+            resource_table: Table::new(resources)
                 .column("name", |(resource, _)| resource.name)
-                .column("lib", |&(_, &library)| library)
+                .column("lib", |&(_, library)| library)
                 .column("host", |_| ())
-                .column("type", |_| LIBRARY)
-                .columns,
+                .column("type", |_| LIBRARY),
             native_symbols: Table::new(&self.symbols.values)
                 .column("name", |symbol| symbol.name)
                 .column("libIndex", |symbol| libraries[symbol.resource as usize])
                 .column("address", |symbol| symbol.address)
-                .column("functionSize", |_| ())
-                .columns,
+                .column("functionSize", |_| ()),
             string_array: self.strings.values.iter().map(|text| &**text).collect(),
         }
-    }
-}
-
-/// Makes an object with an array for each column.
-struct Table<'a, T> {
-    rows: &'a [T],
-    columns: Value,
-}
-
-impl<'a, T> Table<'a, T> {
-    fn new(rows: &'a [T]) -> Self {
-        Self { rows, columns: json!({ "length": rows.len() }) }
-    }
-
-    fn column<C: Into<Value>>(mut self, name: &str, cell: impl Fn(&T) -> C) -> Self {
-        self.columns[name] = self.rows.iter().map(cell).collect();
-        self
     }
 }
