@@ -52,18 +52,19 @@ pub(super) fn signal_return(file: &ElfFile, address: ElfAddress) -> Option<Rule>
 /// The instruction after glibc's `clone` system call, where the parent and the new thread both are. Only the
 /// parent has a caller, and only in the new thread is the result zero.
 pub(super) fn after_clone(file: &ElfFile, address: ElfAddress) -> Option<Rule> {
-    let (machine, frame_size, after, call_size, numbers, return_address): (_, _, _, _, _, &[u8]) = match file.arch() {
+    let (machine, after, call_size, numbers, return_address): (_, _, _, _, &[u8]) = match file.arch() {
         // DW_OP_breg7 0; DW_OP_deref
-        Arch::X86_64 => (&X86_64, 8, X86_AFTER_CLONE, 2, X86_CLONE_NUMBERS, b"\x77\0\x06"),
+        Arch::X86_64 => (&X86_64, X86_AFTER_CLONE, 2, X86_CLONE_NUMBERS, b"\x77\0\x06"),
         // DW_OP_breg30 0; DW_OP_nop
-        Arch::Arm64 => (&ARM64, 0, ARM64_AFTER_CLONE, 4, ARM64_CLONE_NUMBERS, b"\x8e\0\x96"),
+        Arch::Arm64 => (&ARM64, ARM64_AFTER_CLONE, 4, ARM64_CLONE_NUMBERS, b"\x8e\0\x96"),
         _ => return None,
     };
     let sets = |number: &&[u8]| has(file, address, call_size + number.len() as u64, number);
     (has(file, address, call_size, after) && numbers.iter().any(sets)).then(|| {
         // DW_OP_breg0 0; DW_OP_bra 4; DW_OP_lit0; DW_OP_skip 3
         let unless_zero = [b"\x70\0\x28\x04\0\x30\x2f\x03\0", return_address].concat();
-        rule(machine, frame_size, vec![(machine.return_column(), Recovery::Expression(unless_zero.into()))], false)
+        let caller = (machine.return_column(), Recovery::Expression(unless_zero.into()));
+        rule(machine, machine.bare_frame().offset, vec![caller], false)
     })
 }
 

@@ -1,5 +1,6 @@
 //! What the unwinder knows of each architecture, and the state of one frame. Registers go by their DWARF numbers.
 
+use super::Cfa;
 use crate::Arch;
 
 /// The registers that are followed: all general ones, and the program counter.
@@ -51,6 +52,11 @@ impl Machine {
             Arch::Arm64 => Some(&ARM64),
             _ => None,
         }
+    }
+
+    /// The frame address of a function that has put nothing on the stack.
+    pub(super) fn bare_frame(&self) -> Cfa {
+        Cfa { register: self.sp, offset: if self.link.is_some() { 0 } else { 8 } }
     }
 
     /// The register whose rule gives the return address, by the ABI's convention.

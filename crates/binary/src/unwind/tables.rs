@@ -47,10 +47,16 @@ impl UnwindTables {
         let program = &*self.program;
         let machine = Machine::of(program.arch())?;
         let described = |(table, fde): (&Table, Fde<'_>)| table.rule(&fde, address, machine);
-        idioms::after_clone(program, address).or_else(|| match self.in_eh_frame(address) {
-            Some(found) if !found.1.is_signal_trampoline() => described(found),
+        match self.in_eh_frame(address) {
+            Some(found) if !found.1.is_signal_trampoline() => {
+                let rule = described(found);
+                // A look at the code would cost a page of the file for nearly every address.
+                let may_be_clone = rule.as_ref().and_then(Rule::cfa).is_none_or(|cfa| cfa == machine.bare_frame());
+                may_be_clone.then(|| idioms::after_clone(program, address)).flatten().or(rule)
+            }
             Some(found) => idioms::signal_return(program, address).or_else(|| described(found)),
-            None => idioms::plt_stub(program, address)
+            None => idioms::after_clone(program, address)
+                .or_else(|| idioms::plt_stub(program, address))
                 .or_else(|| idioms::signal_return(program, address))
                 .or_else(|| self.is_entry_code(address).then_some(Rule::OUTERMOST))
                 .or_else(|| match go::special_at(program, address) {
@@ -58,7 +64,7 @@ impl UnwindTables {
                     Some(go::Special::SwitchesStacks) => None,
                     None => described(self.in_debug_frame(address, debug)?),
                 }),
-        })
+        }
     }
 
     fn in_eh_frame(&self, address: ElfAddress) -> Option<(&Table, Fde<'_>)> {

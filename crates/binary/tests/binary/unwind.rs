@@ -192,6 +192,27 @@ fn every_instruction_unwinds_through_lazy_binding_and_the_vdso() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn just_after_clone_only_the_parent_has_callers() {
+    need_programs!("gcc", ARM64_GCC, "qemu-aarch64");
+    // glibc's system call with its number, and which register is the program counter.
+    let (x86, arm64): (&[u8], &[u8]) = (b"\xb8\x38\0\0\0\x0f\x05", b"\x88\x1b\x80\xd2\x01\0\0\xd4");
+    for (compiler, call, pc) in [("gcc", x86, 8), (ARM64_GCC, arm64, 32)] {
+        // `leaf` has no frame, like `clone`.
+        let (mut process, mut samples) = Program::build(compiler, "-static", "").run("calls");
+        let (Sample { registers, stack }, file) = (&mut samples[0], process.objects[0].file.clone());
+        let &(start, size, _) = process.functions.iter().find(|(.., name)| name == "__clone").unwrap();
+        let at = (start..start + size).find(|&at| file.bytes_at(ElfAddress(at), call.len() as u64) == Some(call));
+        registers[pc] = at.unwrap() + call.len() as u64;
+        for (result, callers) in [(7, "recurse recurse recurse realigned main _start"), (0, "")] {
+            registers[0] = result;
+            let (frames, end) = process.unwind(registers, stack);
+            assert_eq!((process.names(&frames), end), whole(callers), "{compiler}");
+        }
+    }
+}
+
+#[test]
 fn debug_frame_serves_from_the_program_or_its_debug_file() {
     need_programs!("gcc", "objcopy");
     let flags = "-g -fno-asynchronous-unwind-tables -fno-unwind-tables -fomit-frame-pointer";
