@@ -1,5 +1,6 @@
-//! The table of commands: both tools get the same arguments and the same recording.
+//! The tables of commands: both tools get the same arguments and the same recording.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -7,65 +8,10 @@ use anyhow::{Result, ensure};
 use crate::Tools;
 use crate::measure::{Cost, LIMIT, measure};
 use crate::recordings::Recordings;
-
-/// A row's name, its recording if it has one, and its arguments, in which `FILE` is that recording.
-pub struct Row(&'static str, Option<&'static str>, &'static str);
-
-const ROWS: [Row; 23] = [
-    Row("report-tiny", Some("tiny"), "report -i FILE --stdio"),
-    Row("report-flat", Some("flat"), "report -i FILE --stdio"),
-    Row("report-build", Some("build"), "report -i FILE --stdio"),
-    Row("report-srcline", Some("flat"), "report -i FILE --stdio -s srcline"),
-    Row("report-graph", Some("rust"), "report -i FILE --stdio --no-inline"),
-    Row("report-inline", Some("rust"), "report -i FILE --stdio"),
-    Row("report-jvm", Some("jvm"), "report -i FILE --stdio"),
-    Row("report-dwarf", Some("dwarf"), "report -i FILE --stdio"),
-    Row("report-rustc", Some("rustc"), "report -i FILE --stdio"),
-    Row("types", Some("flat"), "report -i FILE --stdio -s type,typeoff"),
-    Row("script-flat", Some("flat"), "script -i FILE"),
-    Row("script-inline", Some("rust"), "script -i FILE"),
-    Row("script-dwarf", Some("dwarf"), "script -i FILE"),
-    Row("script-zstd", Some("zstd"), "script -i FILE"),
-    Row("script-trace", Some("trace"), "script -i FILE"),
-    Row("annotate-one", Some("flat"), "annotate -i FILE --stdio _PyEval_EvalFrameDefault"),
-    Row("annotate-all", Some("tiny"), "annotate -i FILE --stdio"),
-    Row("annotate-lines", Some("group"), "annotate -i FILE --stdio -l"),
-    Row("inject", Some("rust"), "inject -i FILE -b -o out.data"),
-    Row("diff", Some("flat"), "diff FILE FILE"),
-    Row("flamegraph", Some("rust"), "flamegraph -i FILE"),
-    Row("record-start", None, "record -q -o out.data true"),
-    Row("stat-start", None, "stat -e task-clock,page-faults -o out.txt true"),
-];
+use crate::rows::Row;
 
 const HEADING: &str = "| Name | Command | Recording | perf, s | perfx, s | Speed-up | perf, MB | perfx, MB |\n\
                        |---|---|---|--:|--:|--:|--:|--:|";
-
-impl Row {
-    /// perf draws no flame graphs, so it is timed on the first step towards one.
-    fn perf_arguments(&self) -> String {
-        self.2.replace("flamegraph", "script")
-    }
-
-    /// The cells before the figures.
-    fn label(&self) -> String {
-        let Self(name, recording, arguments) = self;
-        let beside = if self.perf_arguments() == *arguments { "" } else { ", beside `perf script` alone" };
-        format!("| {name} | `{}`{beside} | {} |", arguments.replace(" -i FILE", ""), recording.unwrap_or_default())
-    }
-}
-
-/// The names of all rows.
-pub fn names() -> String {
-    ROWS.map(|Row(name, ..)| name).join(", ")
-}
-
-/// The rows whose names start with one of these.
-pub fn pick(starts: &[String]) -> Result<Vec<&'static Row>> {
-    for start in starts {
-        ensure!(ROWS.iter().any(|row| row.0.starts_with(start)), "no row is called `{start}`; there are {}", names());
-    }
-    Ok(ROWS.iter().filter(|row| starts.iter().any(|start| row.0.starts_with(start))).collect())
-}
 
 /// Times some rows. One that this machine or its perf cannot do is skipped. Returns whether perfx did all others.
 pub fn print_table(rows: &[&Row], tools: &Tools, recordings: &Recordings) -> Result<bool> {
@@ -77,17 +23,18 @@ pub fn print_table(rows: &[&Row], tools: &Tools, recordings: &Recordings) -> Res
         }
     }
     ensure!(!ready.is_empty(), "no row is left to time");
-    let mut is_whole = true;
-    println!("{HEADING}");
+    let (mut is_whole, mut said) = (true, HashSet::new());
+    println!("\n{HEADING}");
     for (row @ Row(name, _, arguments), file) in ready {
         let time = |program: &Path, arguments: &str| {
             let words = arguments.split(' ').map(|word| if word == "FILE" { &*file } else { Path::new(word) });
             measure(program, &Vec::from_iter(words))
         };
-        match (time(&tools.perfx, arguments), time(&tools.perf, &row.perf_arguments())) {
+        match (time(&tools.perfx, arguments), time(&tools.perf, row.perf_arguments())) {
             (Ok(ours), Ok(theirs)) => {
                 // Missing debug files make both tools faster than they would be.
-                ours.messages.lines().for_each(|line| eprintln!("{name}: {line}"));
+                let news = ours.messages.lines().filter(|line| said.insert(line.to_string()));
+                news.for_each(|line| eprintln!("{name}: {line}"));
                 println!("{} {} |", row.label(), figures(&theirs, &ours).join(" | "));
             }
             (_, Err(reason)) => eprintln!("{name} is skipped, since perf fails: {reason:#}"),
@@ -120,7 +67,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{interface, recorders};
+    use crate::{interface, recorders, rows};
 
     #[test]
     fn a_run_that_was_stopped_gives_only_a_bound() {
@@ -133,7 +80,7 @@ mod tests {
     fn the_manual_has_every_table_and_command() {
         let manual = include_str!("../../docs/benchmarks.md");
         let headings = [HEADING, interface::KEYS_HEADING, interface::TOP_HEADING, recorders::HEADING];
-        for line in ROWS.iter().map(Row::label).chain(headings.map(String::from)) {
+        for line in rows::all().map(Row::label).chain(headings.map(String::from)) {
             assert!(manual.contains(&line), "{line}");
         }
     }

@@ -1,14 +1,16 @@
 //! Times perfx beside perf, and prints the tables of `docs/benchmarks.md`.
 //!
-//! [`recordings`] makes the inputs, [`commands`] times whole processes on them with [`measure`], [`interface`] times the
-//! terminal interface through a [`terminal`], and [`recorders`] the recording itself. Tables go to standard output, and
-//! all else to standard error.
+//! [`recordings`] makes the inputs, some of them [`made_up`]. [`commands`] times the whole processes of [`rows`] with
+//! [`measure`], [`interface`] times the terminal interface through a [`terminal`], and [`recorders`] the recording
+//! itself. Tables go to standard output, and all else to standard error.
 
 mod commands;
 mod interface;
+mod made_up;
 mod measure;
 mod recorders;
 mod recordings;
+mod rows;
 mod terminal;
 
 use std::ffi::OsString;
@@ -24,8 +26,8 @@ use recordings::Recordings;
 const USAGE: &str = "\
 Usage: cargo benchmarks [OPTIONS] [NAME...]
 
-Times perfx beside perf. A NAME picks one of the tables `commands`, `keys`, `top` and `recording`, or the rows of
-`commands` whose names start so. Without one, all is timed.
+Times perfx beside perf. A NAME picks one of the tables `commands`, `programs`, `scale`, `keys`, `top` and `recording`,
+or the rows of the first three whose names start so. Without one, all is timed.
 
   --perf PROGRAM      the perf to record with and compare with; by default the one on PATH
   --perfx PROGRAM     the perfx to time; by default a release build of this checkout
@@ -33,7 +35,8 @@ Times perfx beside perf. A NAME picks one of the tables `commands`, `keys`, `top
   --length PERCENT    run the workloads for this share of their usual time, to try the benchmarks out
 ";
 
-const TABLES: [&str; 4] = ["commands", "keys", "top", "recording"];
+/// The tables beside those of [`rows`].
+const OTHER_TABLES: [&str; 3] = ["keys", "top", "recording"];
 
 #[derive(Default)]
 struct Arguments {
@@ -90,17 +93,18 @@ impl Tools {
 fn run(Arguments { perf, perfx, recordings, length, mut names }: Arguments) -> Result<bool> {
     let length = length.unwrap_or(100);
     ensure!((1..=1000).contains(&length), "--length takes a percentage from 1 to 1000");
-    let is_all = names.is_empty();
-    let tables = Vec::from_iter(names.extract_if(.., |name| TABLES.contains(&name.as_str())));
-    let [commands, keys, top, recording] = TABLES.map(|table| is_all || tables.iter().any(|name| name == table));
-    // Every row's name starts with nothing.
-    names.extend(commands.then(String::new));
-    let rows = commands::pick(&names)?;
+    let known = Vec::from_iter(rows::TABLES.map(|(name, _)| name).into_iter().chain(OTHER_TABLES).map(String::from));
+    let tables = if names.is_empty() { known } else { names.extract_if(.., |name| known.contains(name)).collect() };
+    let [keys, top, recording] = OTHER_TABLES.map(|table| tables.iter().any(|name| name == table));
+    let picked = rows::pick(&tables, &names)?;
     let tools = Tools::find(perf, perfx)?;
     let usual = || anyhow::Ok(Workspace::load()?.target_directory.join(format!("recordings-{length}")));
     let recordings = Recordings::new(&recordings.map_or_else(usual, Ok)?, &tools.perf, length)?;
 
-    let is_whole = rows.is_empty() || commands::print_table(&rows, &tools, &recordings)?;
+    let mut is_whole = true;
+    for rows in picked {
+        is_whole &= commands::print_table(&rows, &tools, &recordings)?;
+    }
     if keys {
         interface::print_keys(&tools.perfx, &recordings)?;
     }
@@ -115,7 +119,7 @@ fn run(Arguments { perf, perfx, recordings, length, mut names }: Arguments) -> R
 
 fn main() -> ExitCode {
     match Arguments::parse().and_then(|arguments| arguments.map(run).transpose()) {
-        Ok(None) => println!("{USAGE}\nThe rows are {}.", commands::names()),
+        Ok(None) => println!("{USAGE}\nThe rows are {}.", rows::names()),
         Ok(Some(true)) => {}
         Ok(Some(false)) => return ExitCode::FAILURE,
         Err(error) => {

@@ -61,6 +61,8 @@ pub fn complaint(status: ExitStatus, messages: &[u8]) -> String {
 
 /// The median time and the most memory of some runs, after one that warms the page cache.
 pub fn measure(program: &Path, arguments: &[&Path]) -> Result<Cost> {
+    // A child's peak starts at its parent's, which made-up recordings raise. This resets it.
+    fs::write("/proc/self/clear_refs", "5")?;
     let first = run_once(program, arguments)?;
     if first.time > SLOW {
         return Ok(first);

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use perfx_dist::cargo::rustc_prints;
 use perfx_dist::output_of;
 
+use crate::made_up;
 use crate::measure::{complaint, isolated};
 
 const RIPGREP: &str = "ripgrep@15.2.0";
@@ -32,10 +33,16 @@ pub enum Workload {
     Gcc(u32),
     /// The system's files are listed so many times.
     Listing(u32),
+    /// Two clangs optimise a C++ file over and over, for so many seconds.
+    Clang(u32),
+    /// A Go program checks the types of its standard library for so many seconds.
+    Go(u32),
+    /// Node parses, sorts and prints for so many seconds.
+    Node(u32),
 }
 
 /// Each recording's name, the options of `record`, and its workload.
-const RECORDINGS: [(&str, &str, Workload); 10] = [
+const RECORDINGS: [(&str, &str, Workload); 15] = [
     ("tiny", "-e cpu-clock", Workload::Python(1, 1)),
     ("flat", "-e cpu-clock -F 25000", Workload::Python(2, 40)),
     ("group", "-e {cpu-clock,page-faults} -F 10000", Workload::Ripgrep(8)),
@@ -50,6 +57,11 @@ const RECORDINGS: [(&str, &str, Workload); 10] = [
         "-e sched:sched_switch,sched:sched_wakeup,raw_syscalls:sys_enter,raw_syscalls:sys_exit",
         Workload::Listing(3),
     ),
+    ("go", "-e cpu-clock -F 10000 -g", Workload::Go(20)),
+    ("node", "-e cpu-clock -F 10000 -g", Workload::Node(30)),
+    ("clang", "-e cpu-clock -F 25000", Workload::Clang(35)),
+    ("clang-fp", "-e cpu-clock -F 10000 -g", Workload::Clang(35)),
+    ("clang-dwarf", "-e cpu-clock -F 2000 --call-graph dwarf", Workload::Clang(20)),
 ];
 
 const PARSE: &str = r#"
@@ -62,6 +74,20 @@ while True:
         if time.process_time() > end:
             sys.exit()
 "#;
+const CPLUSPLUS: &str = "#include <iostream>\n#include <map>\n#include <random>\n#include <regex>
+    int main() { std::map<std::string, std::vector<double>> seen; std::mt19937 random; std::regex word(\"[a-z]+\");
+    for (std::string s; std::cin >> s;) if (std::regex_match(s, word)) seen[s].push_back(random());
+    for (auto &[s, v] : seen) { std::stable_sort(v.begin(), v.end()); std::cout << s << v[0]; } }\n";
+const GO: &str = r#"package main
+import ("go/importer"; "go/token")
+func main() { for { if _, e := importer.ForCompiler(token.NewFileSet(), "source", nil).Import("go/types"); e != nil { panic(e) } } }
+"#;
+const JAVASCRIPT: &str = r"const { inspect } = require('util');
+for (let round = 0; ; round++) {
+    const rows = Array.from({ length: 2000 }, (_, n) => ({ name: `row${(n * round) % 997}`, url: new URL(`a:/${n}`).href }));
+    inspect(JSON.parse(JSON.stringify(rows)).sort((a, b) => a.name.localeCompare(b.name)), { maxArrayLength: null }).match(/\w+/g);
+}
+";
 const PATTERNS: &str = r"'\w+\s*\(\w{3,}[^)]*\)' '(?i)\b[a-z]+_t\b' '\p{Lu}{4}\w*\d'";
 /// A function and a class, of which `#` makes many.
 const RUST_FUNCTION: &str = "pub fn f#(v: Vec<[u32; #]>) -> String { let mut m = std::collections::BTreeMap::new();
@@ -98,7 +124,10 @@ impl Recordings {
     /// The path of a recording, or why this machine cannot make it.
     pub fn get(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(format!("{name}.data"));
-        if !path.exists() {
+        // These are quickly made, and one needs a JIT map that may have gone.
+        if let Some((_, plot)) = made_up::PLOTS.iter().find(|(known, _)| *known == name) {
+            made_up::write(*plot, self.length, &self.work, &path)?;
+        } else if !path.exists() {
             let (_, options, workload) =
                 RECORDINGS.iter().find(|(known, ..)| *known == name).context("no such name")?;
             self.record(options, *workload, &path).with_context(|| format!("cannot record `{name}`"))?;
@@ -131,6 +160,7 @@ impl Recordings {
     pub fn prepare(&self, workload: Workload) -> Result<String> {
         let scaled = |amount: u32| (amount * self.length).div_ceil(100);
         let need = |program: &str| find_program(program.as_ref(), &self.path);
+        let at_most = |seconds, command: &str| format!("timeout {} {command} || [ $? = 124 ]", scaled(seconds));
         let many = |text: &str, count| String::from_iter((1..=count).map(|n: u32| text.replace('#', &n.to_string())));
         Ok(match workload {
             Workload::Python(processes, seconds) => {
@@ -147,7 +177,7 @@ impl Recordings {
                 let rustc = rustc_prints("sysroot")? + "/bin/rustc";
                 fs::write(self.work.join("maps.rs"), many(RUST_FUNCTION, 150))?;
                 let compile = format!("'{}' -O --crate-type lib --edition 2021 maps.rs", rustc.replace('\'', r"'\''"));
-                format!("timeout {} {compile} || [ $? = 124 ]", scaled(seconds))
+                at_most(seconds, &compile)
             }
             Workload::Javac(classes) => {
                 need("javac")?;
@@ -165,6 +195,22 @@ impl Recordings {
             Workload::Listing(times) => {
                 let list = "find /usr/include /usr/lib -type f | sort | xargs -d '\\n' stat";
                 format!("for run in $(seq {}); do {list}; done", scaled(times))
+            }
+            Workload::Clang(seconds) => {
+                need("clang++")?;
+                fs::write(self.work.join("words.cc"), CPLUSPLUS)?;
+                let compile = "xargs -P2 -I@ clang++ -std=c++17 -O2 -g -c words.cc -o /dev/null";
+                format!("yes | {}", at_most(seconds, compile))
+            }
+            Workload::Go(seconds) => {
+                fs::write(self.work.join("check.go"), GO)?;
+                output_of(isolated(&need("go")?, &self.work).args(["build", "check.go"]))?;
+                at_most(seconds, "./check")
+            }
+            Workload::Node(seconds) => {
+                need("node")?;
+                fs::write(self.work.join("rows.js"), JAVASCRIPT)?;
+                at_most(seconds, "node --perf-basic-prof rows.js")
             }
         })
     }
