@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use perfx_data::SampleType;
-use perfx_testkit::{Scratch, Story};
+use perfx_testkit::{Scratch, Story, find_program};
 
 /// Tells a story at some percentage of its full size.
 pub type Plot = fn(&mut Story, u64) -> Result<()>;
@@ -23,6 +23,7 @@ const JIT_PID: i32 = 5_000_000;
 
 /// Writes a recording. Its program stays in `work`.
 pub fn write(plot: Plot, length: u32, work: &Path, path: &Path) -> Result<()> {
+    ensure!(find_program("cc").is_some(), "`cc` is not installed");
     let scratch = Scratch::default();
     let mut story = Story::new(&scratch, SampleType::CALLCHAIN);
     let names = Vec::from_iter((0..FUNCTIONS).map(function));
@@ -88,7 +89,7 @@ fn jit(story: &mut Story, percent: u64) -> Result<()> {
     Ok(fs::write(format!("/tmp/perf-{JIT_PID}.map"), symbols)?)
 }
 
-/// A record holds no more than 8,185 frames.
+/// A record of 64 kB holds little more than 8,000 frames.
 fn deep(story: &mut Story, percent: u64) -> Result<()> {
     repeat(story, 20, percent, |story, number| {
         let depth = 8000 - number % 1000 * 8;

@@ -8,7 +8,7 @@ use perfx_data::sample::{Head, Tail, context, write_sample};
 use perfx_data::sideband::{Comm, Mmap, PROT_EXEC, Sideband, Task};
 use perfx_data::{Attr, AttrFlags, CpuMode, EventId, Header, RecordType, SampleType, Writer, attr};
 
-use crate::Scratch;
+use crate::{Scratch, stdout_of};
 
 /// A recording in the making. Each record comes a microsecond after the one before, unless `head.time` is changed.
 pub struct Story<'a> {
@@ -66,10 +66,9 @@ impl<'a> Story<'a> {
         const TEXT: u64 = 0x1000;
         let define =
             |f: &&str| format!(".globl {f}\n.type {f},%function\n{f}: .skip {0}\n.size {f},{0}\n", Self::FUNCTION_SIZE);
-        self.scratch.write(&format!("{name}.s"), String::from_iter(functions.iter().map(define)));
-        self.scratch.sh(&format!(
-            "cc -shared -nostdlib -Wl,-Ttext={TEXT:#x},-z,max-page-size={TEXT:#x} '{name}.s' -o '{name}'"
-        ));
+        let source = self.scratch.write(&format!("{name}.s"), String::from_iter(functions.iter().map(define)));
+        let layout = format!("-Wl,-Ttext={TEXT:#x},-z,max-page-size={TEXT:#x}");
+        stdout_of(self.scratch.command("cc").args(["-shared", "-nostdlib", &layout, "-o", name]).arg(source));
         let starts = (0..).map(|index| start + index * Self::FUNCTION_SIZE);
         self.addresses.extend(functions.iter().map(|&function| function.to_owned()).zip(starts));
         let path = self.scratch.path(name);
