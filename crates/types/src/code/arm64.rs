@@ -14,6 +14,8 @@ const SCRATCH: Register = Register(32);
 const SIZE: u8 = 4;
 /// The size given to a vector access of several registers, or of a length that the processor chooses.
 const VECTOR: u8 = 16;
+/// The top byte of system instructions.
+const SYSTEM: u8 = 0xd5;
 
 pub static MACHINE: Machine = Machine {
     lift,
@@ -54,7 +56,7 @@ fn lift_one(decoder: &Capstone, word: &[u8], at: ElfAddress, code: &mut Code) ->
     let found = decoded.first()?;
     let detail = decoder.insn_detail(found).ok()?;
     let ArchDetail::Arm64Detail(detail) = detail.arch_detail();
-    let operands = Vec::from_iter(detail.operands());
+    let operands = Vec::from_iter(detail.operands().take(sound_operands(word)));
     let lifter =
         Lifter { name: found.mnemonic()?, text: found.op_str()?, operands: &operands, writeback: detail.writeback() };
     let (flow, access) = (lifter.flow(), lifter.access());
@@ -71,6 +73,12 @@ fn lift_one(decoder: &Capstone, word: &[u8], at: ElfAddress, code: &mut Code) ->
     };
     code.finish(at, SIZE, kind, flow, access);
     Some(())
+}
+
+/// How many operands may be asked for. The binding makes an enum of a system register's number, even of one that it
+/// lacks. Of a system instruction only the result matters, which `mrs` and `sysl` have first.
+fn sound_operands(word: &[u8]) -> usize {
+    if word[3] == SYSTEM { (word[2] >> 5 & 1).into() } else { usize::MAX }
 }
 
 /// A register as an operand, with its size.
@@ -291,5 +299,27 @@ impl Lifter<'_> {
         };
         code.set(to, operator, operands, width);
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lifted(words: impl Iterator<Item = u32>) -> Code {
+        let mut code = Code::new(&MACHINE);
+        code.lift(&Vec::from_iter(words.flat_map(u32::to_le_bytes)), ElfAddress(0));
+        code
+    }
+
+    /// Debug builds check the values of enums.
+    #[test]
+    fn of_the_moves_of_any_system_register_only_a_read_changes_a_general_one() {
+        const MSR_FROM_X7: u32 = 0xd510_0007;
+        const MRS_TO_X7: u32 = 0xd530_0007;
+        for (base, changes) in [(MSR_FROM_X7, 0), (MRS_TO_X7, Register(7).bit())] {
+            let code = lifted((0..1 << 15).map(|system_register| base | system_register << 5));
+            assert_eq!(code.instructions.iter().position(|found| found.changes != changes), None);
+        }
     }
 }
