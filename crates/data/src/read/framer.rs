@@ -15,6 +15,9 @@ use crate::sideband::Sideband;
 use crate::wire::Cursor;
 use crate::{Error, Header, Malformed, Record, RecordType, Sample, features};
 
+/// The bytes of records from the past that make a batch.
+const LATE_BATCH: usize = 8 << 20;
+
 /// Large enough to be worth a task, and small enough to share out evenly.
 pub(super) const BLOCK_SIZE: usize = 256 << 10;
 
@@ -124,7 +127,9 @@ impl Framer {
     }
 
     pub fn has_batch(&self, smallest: usize) -> bool {
-        self.settled == Moment::END || (self.settled > self.delivered && self.batch_size >= smallest)
+        // Once time has jumped back, no round settles more, but all that comes is settled already.
+        let is_late = self.latest <= self.settled && self.batch_size >= LATE_BATCH;
+        self.settled == Moment::END || is_late || (self.settled > self.delivered && self.batch_size >= smallest)
     }
 
     pub fn take_batch(&mut self) -> Batch {

@@ -150,6 +150,24 @@ fn a_round_settles_the_one_before_it() {
 }
 
 #[test]
+fn records_do_not_pile_up_when_time_jumps_back() {
+    let (scratch, header) = (Scratch::default(), header_of(timed_attr()));
+    let (path, round) = (scratch.path("perf.data"), samples_at(0..60_000));
+    let mut writer = start(&path, &header, true, None);
+    let rounds = (40 << 20) / round.len();
+    for _ in 0..rounds {
+        writer.write_records(&round).unwrap();
+        writer.write_marker(RecordType::FINISHED_ROUND).unwrap();
+    }
+    writer.finish(&header).unwrap();
+
+    let read = Whole::read(Reader::from_stream(File::open(&path).unwrap(), &path)).unwrap();
+    let sizes = read.batches.iter().map(|batch| batch.blocks.iter().map(|block| block.bytes().len()).sum::<usize>());
+    assert!(sizes.max().unwrap() < 20 << 20);
+    assert_eq!(read.samples().count(), rounds * 60_000);
+}
+
+#[test]
 fn group_readings_become_periods() {
     let sample_type = timed_attr().sample_type | SampleType::READ | SampleType::ID;
     let attr = Attr { sample_type, read_format: ReadFormat::GROUP | ReadFormat::ID, ..timed_attr() };
